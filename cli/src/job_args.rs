@@ -12,12 +12,19 @@ use shards::Data;
 pub struct JobArgs {
     /// A YAML job file. Its relative paths start at its own folder
     job: Option<PathBuf>,
-    /// A prepared data set: a path or a storage URL. Repeat it to mix several
-    #[arg(long)]
-    data: Vec<String>,
     /// Where the run is stored: a path or a storage URL
     #[arg(long, value_name = "RUN")]
     out: Option<String>,
+    #[command(flatten)]
+    settings: SettingArgs,
+}
+
+/// The flags that replace settings of a job file or a study file.
+#[derive(clap::Args)]
+pub struct SettingArgs {
+    /// A prepared data set to train on: a path or a storage URL. Repeat it to mix several
+    #[arg(long)]
+    data: Vec<String>,
     /// The number of trainer processes, spares included
     #[arg(long, value_name = "N")]
     trainers: Option<usize>,
@@ -32,10 +39,20 @@ pub struct JobArgs {
 impl JobArgs {
     pub fn resolve(self) -> Result<Job> {
         let mut draft = self.job.as_deref().map(Draft::read).transpose()?.unwrap_or_default();
+        draft.overlay(&self.settings.draft()?);
+        if let Some(out) = self.out {
+            draft.set("out", out.into())?;
+        }
+        draft.resolve()
+    }
+}
+
+impl SettingArgs {
+    pub fn draft(self) -> Result<Draft> {
+        let mut draft = Draft::default();
         self.set.iter().try_for_each(|assignment| draft.assign(assignment))?;
         let flags = [
             ("data", (!self.data.is_empty()).then(|| self.data.into())),
-            ("out", self.out.map(Into::into)),
             ("cluster.trainers", self.trainers.map(Into::into)),
             ("preset", self.preset.map(Into::into)),
         ];
@@ -43,7 +60,7 @@ impl JobArgs {
             .into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
             .try_for_each(|(key, value)| draft.set(key, value))?;
-        draft.resolve()
+        Ok(draft)
     }
 }
 

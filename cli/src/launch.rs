@@ -13,7 +13,7 @@ pub const TICK: std::time::Duration = std::time::Duration::from_millis(20);
 
 /// Checks all that can be checked before anything is stored, and then takes over the run.
 pub fn start(plan: Plan, data: &Data, access: Access, trainers: Trainers) -> Result<Coordinator> {
-    let store = coordinator::run_store(&plan.job)?;
+    let store = run::store(&plan.job)?;
     let (_, stored) = coordinator::check_resume(&plan, &store)?;
     if stored.is_none_or(|stored| stored.checkpoints.is_empty()) {
         trainer::check_first_weights(&plan.job)?;

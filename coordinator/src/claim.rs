@@ -48,7 +48,7 @@ pub fn check_resume(plan: &Plan, store: &Store) -> Result<(u64, Option<Record>)>
 
 /// Writes the record that makes this the run's coordinator.
 pub(crate) fn claim(plan: Plan, trainers: Trainers) -> Result<(Ledger, Vec<Entry>)> {
-    let store = crate::run_store(&plan.job)?;
+    let store = run::store(&plan.job)?;
     let ledger = loop {
         let (number, stored) = check_resume(&plan, &store)?;
         let record = first_record(&plan, stored.clone(), trainers);

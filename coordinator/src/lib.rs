@@ -18,12 +18,9 @@ mod tensorboard;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Duration;
 
 use anyhow::Result;
-use job::Job;
 use run::Status;
-use storage::Store;
 
 pub use crate::claim::{Plan, check_resume};
 use crate::keeper::Keeper;
@@ -102,12 +99,4 @@ impl Coordinator {
             None => Ok(status),
         }
     }
-}
-
-/// The store of a job's run, as patient as the job says.
-pub fn run_store(job: &Job) -> Result<Store> {
-    let Some(out) = &job.out else {
-        fault::refuse!("the job does not say where to store the run; pass --out RUN, or set `out`");
-    };
-    Ok(Store::open(out)?.with_patience(Duration::from_secs_f64(job.cluster.storage_seconds)))
 }

@@ -61,6 +61,11 @@ impl Draft {
         Ok(())
     }
 
+    /// Takes over every setting of `later`.
+    pub fn overlay(&mut self, later: &Draft) {
+        self.0.extend(later.0.clone());
+    }
+
     /// Applies one `key=value` of the command line.
     pub fn assign(&mut self, assignment: &str) -> Result<()> {
         let Some((key, text)) = assignment.split_once('=') else {

@@ -18,6 +18,18 @@ pub fn heartbeat_interval(silence_seconds: f64) -> Duration {
     Duration::from_secs_f64((silence_seconds / 5.0).min(1.0))
 }
 
+impl From<run::Mark> for Mark {
+    fn from(run::Mark { generation, step }: run::Mark) -> Mark {
+        Mark { generation, step }
+    }
+}
+
+impl From<Mark> for run::Mark {
+    fn from(Mark { generation, step }: Mark) -> run::Mark {
+        run::Mark { generation, step }
+    }
+}
+
 impl Holding {
     pub fn step(&self) -> u64 {
         self.position / 2

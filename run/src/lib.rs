@@ -6,8 +6,11 @@ mod progress;
 pub mod record;
 mod status;
 
+use std::time::Duration;
+
 use anyhow::Result;
 use fault::{refusal, refuse};
+use job::Job;
 use storage::{Bytes, Store};
 
 pub use checkpoint::{Best, CHECKPOINTS, Checkpoint, Files, StoredFile};
@@ -65,6 +68,14 @@ impl Run {
         let bytes = latest.files.read(&self.store, latest.files.scoring_section())?;
         Ok(Weights { bytes, step: latest.progress.mark.step, evaluation: None })
     }
+}
+
+/// The store of a job's run, as patient as the job says.
+pub fn store(job: &Job) -> Result<Store> {
+    let Some(out) = &job.out else {
+        refuse!("the job does not say where to store the run; pass --out RUN, or set `out`");
+    };
+    Ok(Store::open(out)?.with_patience(Duration::from_secs_f64(job.cluster.storage_seconds)))
 }
 
 /// Sixteen random hexadecimal digits.

@@ -15,8 +15,8 @@ const MOST_RUNS: usize = 10_000;
 /// What the command line changes.
 pub struct Overrides {
     pub out: String,
-    /// Settings as `key=value`. They replace those under the file's `job`, and a row's own replace them.
-    pub settings: Vec<String>,
+    /// These replace the settings under the file's `job`, and a row's own replace them.
+    pub settings: Draft,
     pub seeds: Vec<u64>,
     pub test_data: Option<String>,
 }
@@ -58,7 +58,7 @@ impl Study {
         let in_file = || format!("in {}", path.display());
         let mut base = Draft::default();
         base.extend(file.job.clone(), Some(folder)).with_context(in_file)?;
-        overrides.settings.iter().try_for_each(|assignment| base.assign(assignment))?;
+        base.overlay(&overrides.settings);
 
         let seeds = if overrides.seeds.is_empty() { &file.seeds } else { &overrides.seeds };
         let rows = rows(&file, seeds.len().max(1)).with_context(in_file)?;

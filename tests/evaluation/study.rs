@@ -69,7 +69,8 @@ fn mistakes_are_refused_before_anything_is_trained() {
 
 #[test]
 fn the_shipped_studies_resolve() {
-    let overrides = Overrides { out: "out".into(), settings: vec![], seeds: vec![], test_data: Some("other".into()) };
+    let overrides =
+        Overrides { out: "out".into(), settings: Default::default(), seeds: vec![], test_data: Some("other".into()) };
     let mut sizes = Vec::new();
     for entry in fs::read_dir(testkit::repository().join("studies")).unwrap().map(Result::unwrap) {
         let study = Study::read(&entry.path(), &overrides).unwrap();

@@ -36,7 +36,7 @@ impl Saver {
     /// Starts whatever upload is due, and fails if the last one did. Call it between steps.
     pub fn tend(&mut self, replica: &mut Replica) -> Result<()> {
         let directive = self.link.directive();
-        let stored_best = directive.best.map(|best| Mark { generation: best.generation, step: best.step });
+        let stored_best = directive.best.map(Mark::from);
         replica.unsaved_best.take_if(|best| Some(best.mark) <= stored_best);
         if let Some(upload) = self.upload.take_if(|upload| upload.is_finished()) {
             upload.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;

@@ -115,9 +115,9 @@ impl Worker {
                 job.data[0].path
             );
         }
-        let out = job.out.as_ref().context("the coordinator's job names no run")?;
-        let store = Store::open(out)?.with_patience(Duration::from_secs_f64(job.cluster.storage_seconds));
+        let store = run::store(job)?;
         if run::record::latest(&store)?.1.is_none_or(|record| record.id != link.description.run_id) {
+            let out = store.location();
             refuse!("this trainer does not find the run at {out}; use a bucket, or a folder that all machines share");
         }
         Ok(Worker {

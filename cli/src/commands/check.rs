@@ -34,7 +34,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let (plan, data) = job_args::plan(args.job.resolve()?)?;
     let mut resumes_at = None;
     if plan.job.out.is_some() {
-        let (_, stored) = coordinator::check_resume(&plan, &coordinator::run_store(&plan.job)?)?;
+        let (_, stored) = coordinator::check_resume(&plan, &run::store(&plan.job)?)?;
         resumes_at = stored.and_then(|stored| Some(stored.saved()?.mark.step));
     }
     if resumes_at.is_none() {

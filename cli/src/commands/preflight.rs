@@ -75,7 +75,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         timeout: Duration::from_secs(args.timeout.into()),
         limits: Limits { share: f64::from(args.slow) / 100.0, gbit_per_second: args.min_gbit.into() },
     };
-    let verdict = preflight::run(&job, &coordinator::run_store(&job)?.with_patience(STORAGE_PATIENCE), &options)?;
+    let verdict = preflight::run(&job, &run::store(&job)?.with_patience(STORAGE_PATIENCE), &options)?;
     output.print(&verdict, || verdict.to_string())?;
     if !verdict.faults.is_empty() {
         let faults = Vec::from_iter(verdict.faults.iter().map(ToString::to_string));

@@ -9,31 +9,21 @@ use shards::Dataset;
 use study::{Overrides, Study, Trial};
 
 use crate::commands::{eval, train};
-use crate::job_args;
+use crate::job_args::{self, SettingArgs};
 use crate::output::Output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A YAML study file. Its relative paths start at its own folder
+    /// A YAML study file. Its relative paths start at its own folder, and a row's own settings outrank the flags
     file: PathBuf,
-    /// A prepared data set to train on: a path or a storage URL. Repeat it to mix several
-    #[arg(long)]
-    data: Vec<String>,
+    #[command(flatten)]
+    settings: SettingArgs,
     /// Another prepared data set to test on
     #[arg(long, value_name = "DATA")]
     test_data: Option<String>,
     /// Where the runs and the table go: a path or a storage URL [default: the file's name, then -study]
     #[arg(long, value_name = "DIR")]
     out: Option<String>,
-    /// The number of trainer processes for each run
-    #[arg(long, value_name = "N")]
-    trainers: Option<usize>,
-    /// The preset of every run
-    #[arg(long, value_name = "NAME")]
-    preset: Option<String>,
-    /// Overrides one setting in every row that does not set it itself, as in --set epochs=3
-    #[arg(long, value_name = "KEY=VALUE")]
-    set: Vec<String>,
     /// Replaces the file's seeds, as in --seeds 0,1,2
     #[arg(long, value_delimiter = ',')]
     seeds: Vec<u64>,
@@ -44,10 +34,7 @@ pub struct Args {
 
 pub fn run(args: Args, output: Output) -> Result<()> {
     let out = args.out.unwrap_or_else(|| format!("{}-study", args.file.file_stem().unwrap_or_default().display()));
-    let mut settings = args.set;
-    settings.extend((!args.data.is_empty()).then(|| format!("data={}", json!(args.data))));
-    settings.extend(args.trainers.map(|trainers| format!("cluster.trainers={trainers}")));
-    settings.extend(args.preset.map(|preset| format!("preset={preset}")));
+    let settings = args.settings.draft()?;
     let overrides = Overrides { out: storage::absolute(&out)?, settings, seeds: args.seeds, test_data: args.test_data };
     let study = Study::read(&args.file, &overrides)?;
 

@@ -20,12 +20,11 @@ impl Keeper {
         };
         let state_is_safe =
             !is_unsaved || roster.attendees.iter().any(|one| !one.report.leaving && roster.holding(one).is_some());
-        let mark = |mark: run::Mark| proto::Mark { generation: mark.generation, step: mark.step };
         let common = Directive {
             generation: record.generation.number,
             dissolved: self.dissolved,
-            stored: Some(mark(self.stored)),
-            best: record.bests.last().map(|best| mark(best.mark)),
+            stored: Some(self.stored.into()),
+            best: record.bests.last().map(|best| best.mark.into()),
             ending: record.ending.as_ref().map(|ending| proto::Ending { failure: ending.message.clone() }),
             ..Directive::default()
         };

@@ -96,8 +96,8 @@ fn obey(link: &Link, directive: Directive) {
         Exit::Left.now();
     }
     let mut desk = link.desk();
-    let stored = directive.stored.unwrap_or_default();
-    desk.history.retain(|entry| entry.mark() > Mark { generation: stored.generation, step: stored.step });
+    let stored = Mark::from(directive.stored.unwrap_or_default());
+    desk.history.retain(|entry| entry.mark() > stored);
     desk.directive = directive;
     link.directed.notify_all();
 }
