@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build --file k8s/Dockerfile --tag REGISTRY/cluemap:0.1.0 .
-#   docker build --file k8s/Dockerfile --tag REGISTRY/cluemap:0.1.0-cpu --build-arg DEVICE=cpu .
+#   docker build --file k8s/Dockerfile --tag REGISTRY/cluemap:0.2.0 .
+#   docker build --file k8s/Dockerfile --tag REGISTRY/cluemap:0.2.0-cpu --build-arg DEVICE=cpu .
 
 FROM rust:1.95-bookworm AS build
 ARG DEVICE=gpu

@@ -57,6 +57,7 @@ fn mistakes_name_the_key_and_the_fix() {
         ("seed: 1\nseed: 2", "seed"),
         ("batch.global: 30", "multiple of batch.micro"),
         ("eval.bpcer: 1", "fraction"),
+        ("exposure: 70", "a share, from 0 to 1"),
         ("cluster.trainers: 6", "batch.global=48, batch.micro=4 or spares=2"),
         ("loss: {pixel: 0, triplet_on: maps}", "never train them"),
         ("loss: {ce: 0, triplet: 0, pixel: 0}", "every loss"),
@@ -74,6 +75,7 @@ fn a_resume_may_change_only_what_shapes_no_result() {
     };
     assert!(conflicts(&[], &["epochs=40", "cluster.trainers=3", "batch.pass=8", "checkpoint.keep=9"]).is_empty());
     assert_eq!(conflicts(&[], &["seed=1"]), ["seed was 0 and is now 1"]);
+    assert_eq!(conflicts(&[], &["exposure=0.7"]), ["exposure was 0.0 and is now 0.7"]);
     let cosine = "optimizer.schedule=cosine";
     assert_eq!(conflicts(&[cosine], &[cosine, "epochs=40"]), ["epochs was 30 and is now 40"]);
 }

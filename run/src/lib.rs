@@ -20,7 +20,7 @@ pub use record::{Departure, Ending, Generation, Member, Outcome, Record};
 pub use status::{MemberStatus, Phase, State, Status, stop_marker};
 
 /// The version of the run state and of the checkpoints that it lists.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// A stored run, as of its latest record.
 pub struct Run {

@@ -12,6 +12,7 @@ pub enum Purpose {
     WindowOrder = 2,
     Augmentation = 3,
     Synthetic = 4,
+    Exposure = 5,
 }
 
 pub struct Draws {

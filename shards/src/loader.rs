@@ -71,8 +71,8 @@ impl Loader {
     pub(crate) fn on_pool(data: Data, job: &Job, pool: Option<ThreadPool>) -> Loader {
         let (desk, total_steps) = (Arc::<Desk>::default(), job.total_steps(data.steps_per_epoch()));
         let loader = Loader { desk: desk.clone(), lane_count: data.plan.lanes, micro: data.plan.micro, total_steps };
-        let maker =
-            Maker { windows: Windows::new(data.clone()), data, augmentations: job.augment.clone(), total_steps };
+        let (exposure, augmentations) = (job.exposure as f32, job.augment.clone());
+        let maker = Maker { windows: Windows::new(data.clone()), data, exposure, augmentations, total_steps };
         std::thread::Builder::new()
             .name("loader".into())
             .spawn(move || match pool {
@@ -131,6 +131,7 @@ impl State {
 struct Maker {
     data: Data,
     windows: Windows,
+    exposure: f32,
     augmentations: Vec<Augmentation>,
     total_steps: u64,
 }
@@ -177,7 +178,7 @@ impl Maker {
         }
         windows_of(step + 1..horizon).into_iter().for_each(|window| _ = self.windows.request(window));
 
-        let (data, augmentations) = (&self.data, &self.augmentations);
+        let (data, exposure, augmentations) = (&self.data, self.exposure, &self.augmentations);
         let lanes = lanes.par_iter().zip(images.par_chunks(plan.micro));
         lanes
             .map(|(&number, images)| {
@@ -185,12 +186,9 @@ impl Maker {
                 let slots = pixels.par_chunks_exact_mut(IMAGE_BYTES).zip(images).enumerate();
                 let digests = slots.map(|(slot, (pixels, (stream, item, encoded)))| {
                     data.set_of_stream(*stream).decode(&item.place, encoded, pixels)?;
-                    let position = (number * plan.micro + slot) as u64;
-                    augment::apply(
-                        augmentations,
-                        pixels,
-                        &mut Draws::keyed(Purpose::Augmentation, &[plan.seed, step, position]),
-                    )?;
+                    let key = [plan.seed, step, (number * plan.micro + slot) as u64];
+                    augment::exposure::vary(exposure, pixels, &mut Draws::keyed(Purpose::Exposure, &key));
+                    augment::apply(augmentations, pixels, &mut Draws::keyed(Purpose::Augmentation, &key))?;
                     Ok(digest([checksum(pixels), item.label.into()]))
                 });
                 let digest = digest(digests.collect::<Result<Vec<u64>>>()?);

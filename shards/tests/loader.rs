@@ -59,6 +59,23 @@ fn a_lane_is_the_same_whoever_asks_and_in_any_order() {
 }
 
 #[test]
+fn exposure_changes_its_share_of_images_and_nothing_else() {
+    let (_folder, location) = written(SIZES);
+    let exposing = job(&location, &["exposure=0.7"]);
+    let (plain, exposed) =
+        (load(&loader(&job(&location, &[])), 0..15, &ALL_LANES), load(&loader(&exposing), 0..15, &ALL_LANES));
+    let mut changed = 0;
+    for (plain, exposed) in plain.iter().zip(&exposed) {
+        assert_eq!(plain.labels, exposed.labels);
+        changed +=
+            plain.pixels.chunks(IMAGE_BYTES).zip(exposed.pixels.chunks(IMAGE_BYTES)).filter(|(a, b)| a != b).count();
+    }
+    assert!((150..=186).contains(&changed), "{changed} of 240");
+    assert!(load(&loader(&exposing), 7..8, &[2])[0] == exposed[4 * 7 + 2]);
+    assert_eq!(shards::digest(digests(&exposed)), 13773265777976774452, "stored runs would resume with other batches");
+}
+
+#[test]
 fn an_epoch_shows_each_sample_once_with_its_label() {
     let (_folder, location) = written(SIZES);
     let job = job(&location, &["augment=[base]"]);

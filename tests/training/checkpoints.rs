@@ -76,9 +76,9 @@ fn a_run_of_format_1_opens_resumes_and_evaluates() {
 
     let record = site.open("run").store.list("state/").unwrap().pop().unwrap().name;
     let newer =
-        fs::read_to_string(site.path("run").join(&record)).unwrap().replacen("\"format\": 1", "\"format\": 2", 1);
+        fs::read_to_string(site.path("run").join(&record)).unwrap().replacen("\"format\": 2", "\"format\": 3", 1);
     fs::write(site.path("run").join(&record), newer).unwrap();
     for command in ["history run", job] {
-        assert_fails(&mut site.start(command), 2, &["run format 2", "upgrade"]);
+        assert_fails(&mut site.start(command), 2, &["run format 3", "upgrade"]);
     }
 }

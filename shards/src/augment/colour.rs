@@ -3,7 +3,7 @@
 use super::vectors::{to_byte, with_wide_vectors};
 
 /// Maps each channel's values through a function of the channel and the value.
-fn map_levels(pixels: &mut [u8], level: impl Fn(usize, f32) -> f32) {
+pub(super) fn map_levels(pixels: &mut [u8], level: impl Fn(usize, f32) -> f32) {
     let tables: [[u8; 256]; 3] =
         std::array::from_fn(|channel| std::array::from_fn(|value| to_byte(level(channel, value as f32))));
     for pixel in pixels.as_chunks_mut::<3>().0 {

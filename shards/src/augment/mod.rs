@@ -1,6 +1,7 @@
 //! The five augmentations. Each changes one crop in place; normalisation is left to the device.
 
 mod colour;
+pub mod exposure;
 mod geometry;
 mod jpeg;
 mod quality;

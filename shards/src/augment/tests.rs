@@ -84,6 +84,29 @@ fn dfdc_is_repeatable_and_greys_a_fifth() {
 }
 
 #[test]
+fn exposure_hides_how_bright_a_face_was_and_clips_like_a_camera() {
+    let exposed = |level: u8, share: f32| -> Vec<Vec<u8>> {
+        let one = |key| {
+            let mut pixels = vec![level; IMAGE_BYTES];
+            pixels[..6].copy_from_slice(&[0, 0, 0, 200, 200, 200]);
+            exposure::vary(share, &mut pixels, &mut Draws::keyed(Purpose::Exposure, &[key]));
+            pixels
+        };
+        (0..300).map(one).collect()
+    };
+    let (dim, bright) = (exposed(65, 1.0), exposed(120, 1.0));
+    for (dim, bright) in dim.iter().zip(&bright) {
+        assert!((exposure::face_level(dim) - exposure::face_level(bright)).abs() <= 1.0);
+        assert_eq!(at(dim, 0, 0), [0; 3]);
+    }
+    assert_share(&dim, 0.5, |image| exposure::face_level(image) < 145.0);
+    assert_share(&bright, 0.5, |image| at(image, 0, 1)[0] == 255);
+    assert_share(&exposed(120, 0.7), 0.3, |image| at(image, 9, 9) == [120; 3]);
+    assert!(exposed(0, 1.0).iter().all(|image| exposure::face_level(image) == 0.0));
+    assert!(exposed(10, 1.0).iter().all(|image| exposure::face_level(image) <= 44.0));
+}
+
+#[test]
 fn warp_shifts_scales_and_turns() {
     assert!(changed(|pixels| geometry::warp(pixels, [0.0; 2], 1.0, 0.0)) == chart());
     let shifted = changed(|pixels| geometry::warp(pixels, [0.125, 0.0], 1.0, 0.0));
