@@ -10,6 +10,7 @@ precision: auto
 device: auto
 init_from: null
 spares: 0
+focus: 0
 exposure: 0
 augment: [base, erase, crop, random, dfdc]
 batch: {global: 32, micro: 8, pass: null, balance: false}

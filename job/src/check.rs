@@ -78,7 +78,8 @@ impl Job {
             ("eval.anchor", eval.anchor),
         ];
         require(fractions, "a fraction, at least 0 and below 1", |value| (0.0..1.0).contains(&value))?;
-        require([("exposure", Some(self.exposure))], "a share, from 0 to 1", |share| (0.0..=1.0).contains(&share))?;
+        let shares = [("focus", Some(self.focus)), ("exposure", Some(self.exposure))];
+        require(shares, "a share, from 0 to 1", |share| (0.0..=1.0).contains(&share))?;
         let waits = [
             ("cluster.heartbeat_seconds", Some(cluster.heartbeat_seconds)),
             ("cluster.lease_seconds", Some(cluster.lease_seconds)),

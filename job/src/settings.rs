@@ -48,6 +48,9 @@ group! {
         pub init_from: Option<String>,
         /// How many of the trainers wait warm, without lanes, to replace one that fails.
         pub spares: usize,
+        /// The share of training images that are softened or sharpened at random before their augmentation.
+        #[serde(default)]
+        pub focus: f64,
         /// The share of training images that get a random exposure and white balance before their augmentation.
         #[serde(default)]
         pub exposure: f64,

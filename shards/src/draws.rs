@@ -13,6 +13,7 @@ pub enum Purpose {
     Augmentation = 3,
     Synthetic = 4,
     Exposure = 5,
+    Focus = 6,
 }
 
 pub struct Draws {

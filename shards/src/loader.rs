@@ -11,6 +11,7 @@ use job::{Augmentation, Job};
 use rayon::ThreadPool;
 use rayon::prelude::*;
 
+use crate::augment::Camera;
 use crate::draws::{Draws, Purpose};
 use crate::format::checksum;
 use crate::windows::Windows;
@@ -71,8 +72,8 @@ impl Loader {
     pub(crate) fn on_pool(data: Data, job: &Job, pool: Option<ThreadPool>) -> Loader {
         let (desk, total_steps) = (Arc::<Desk>::default(), job.total_steps(data.steps_per_epoch()));
         let loader = Loader { desk: desk.clone(), lane_count: data.plan.lanes, micro: data.plan.micro, total_steps };
-        let (exposure, augmentations) = (job.exposure as f32, job.augment.clone());
-        let maker = Maker { windows: Windows::new(data.clone()), data, exposure, augmentations, total_steps };
+        let (camera, augmentations) = (Camera::of(job), job.augment.clone());
+        let maker = Maker { windows: Windows::new(data.clone()), data, camera, augmentations, total_steps };
         std::thread::Builder::new()
             .name("loader".into())
             .spawn(move || match pool {
@@ -131,7 +132,7 @@ impl State {
 struct Maker {
     data: Data,
     windows: Windows,
-    exposure: f32,
+    camera: Camera,
     augmentations: Vec<Augmentation>,
     total_steps: u64,
 }
@@ -178,7 +179,7 @@ impl Maker {
         }
         windows_of(step + 1..horizon).into_iter().for_each(|window| _ = self.windows.request(window));
 
-        let (data, exposure, augmentations) = (&self.data, self.exposure, &self.augmentations);
+        let (data, camera, augmentations) = (&self.data, self.camera, &self.augmentations);
         let lanes = lanes.par_iter().zip(images.par_chunks(plan.micro));
         lanes
             .map(|(&number, images)| {
@@ -187,7 +188,7 @@ impl Maker {
                 let digests = slots.map(|(slot, (pixels, (stream, item, encoded)))| {
                     data.set_of_stream(*stream).decode(&item.place, encoded, pixels)?;
                     let key = [plan.seed, step, (number * plan.micro + slot) as u64];
-                    augment::exposure::vary(exposure, pixels, &mut Draws::keyed(Purpose::Exposure, &key));
+                    camera.vary(pixels, &key);
                     augment::apply(augmentations, pixels, &mut Draws::keyed(Purpose::Augmentation, &key))?;
                     Ok(digest([checksum(pixels), item.label.into()]))
                 });

@@ -59,20 +59,21 @@ fn a_lane_is_the_same_whoever_asks_and_in_any_order() {
 }
 
 #[test]
-fn exposure_changes_its_share_of_images_and_nothing_else() {
+fn focus_and_exposure_change_their_shares_of_images_and_nothing_else() {
     let (_folder, location) = written(SIZES);
-    let exposing = job(&location, &["exposure=0.7"]);
-    let (plain, exposed) =
-        (load(&loader(&job(&location, &[])), 0..15, &ALL_LANES), load(&loader(&exposing), 0..15, &ALL_LANES));
+    let varying = job(&location, &["focus=0.4", "exposure=0.5"]);
+    let (plain, varied) =
+        (load(&loader(&job(&location, &[])), 0..15, &ALL_LANES), load(&loader(&varying), 0..15, &ALL_LANES));
     let mut changed = 0;
-    for (plain, exposed) in plain.iter().zip(&exposed) {
-        assert_eq!(plain.labels, exposed.labels);
+    for (plain, varied) in plain.iter().zip(&varied) {
+        assert_eq!(plain.labels, varied.labels);
         changed +=
-            plain.pixels.chunks(IMAGE_BYTES).zip(exposed.pixels.chunks(IMAGE_BYTES)).filter(|(a, b)| a != b).count();
+            plain.pixels.chunks(IMAGE_BYTES).zip(varied.pixels.chunks(IMAGE_BYTES)).filter(|(a, b)| a != b).count();
     }
+    // 0.6 × 0.5 of them get neither.
     assert!((150..=186).contains(&changed), "{changed} of 240");
-    assert!(load(&loader(&exposing), 7..8, &[2])[0] == exposed[4 * 7 + 2]);
-    assert_eq!(shards::digest(digests(&exposed)), 13773265777976774452, "stored runs would resume with other batches");
+    assert!(load(&loader(&varying), 7..8, &[2])[0] == varied[4 * 7 + 2]);
+    assert_eq!(shards::digest(digests(&varied)), 11384026426648449773, "stored runs would resume with other batches");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The five augmentations. Each changes one crop in place; normalisation is left to the device.
 
+mod camera;
 mod colour;
-pub mod exposure;
 mod geometry;
 mod jpeg;
 mod quality;
@@ -10,6 +10,7 @@ mod vectors;
 use anyhow::Result;
 use job::Augmentation;
 
+pub use self::camera::Camera;
 use crate::draws::Draws;
 
 /// Applies one augmentation, drawn from `choices`.

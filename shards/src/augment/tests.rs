@@ -89,21 +89,37 @@ fn exposure_hides_how_bright_a_face_was_and_clips_like_a_camera() {
         let one = |key| {
             let mut pixels = vec![level; IMAGE_BYTES];
             pixels[..6].copy_from_slice(&[0, 0, 0, 200, 200, 200]);
-            exposure::vary(share, &mut pixels, &mut Draws::keyed(Purpose::Exposure, &[key]));
+            Camera { focus: 0.0, exposure: share }.vary(&mut pixels, &[key]);
             pixels
         };
         (0..300).map(one).collect()
     };
     let (dim, bright) = (exposed(65, 1.0), exposed(120, 1.0));
     for (dim, bright) in dim.iter().zip(&bright) {
-        assert!((exposure::face_level(dim) - exposure::face_level(bright)).abs() <= 1.0);
+        assert!((camera::face_level(dim) - camera::face_level(bright)).abs() <= 1.0);
         assert_eq!(at(dim, 0, 0), [0; 3]);
     }
-    assert_share(&dim, 0.5, |image| exposure::face_level(image) < 145.0);
+    assert_share(&dim, 0.5, |image| camera::face_level(image) < 145.0);
     assert_share(&bright, 0.5, |image| at(image, 0, 1)[0] == 255);
     assert_share(&exposed(120, 0.7), 0.3, |image| at(image, 9, 9) == [120; 3]);
-    assert!(exposed(0, 1.0).iter().all(|image| exposure::face_level(image) == 0.0));
-    assert!(exposed(10, 1.0).iter().all(|image| exposure::face_level(image) <= 44.0));
+    assert!(exposed(0, 1.0).iter().all(|image| camera::face_level(image) == 0.0));
+    assert!(exposed(10, 1.0).iter().all(|image| camera::face_level(image) <= 44.0));
+}
+
+#[test]
+fn focus_softens_or_sharpens_an_edge_and_leaves_the_rest() {
+    let edge = Vec::from_iter((0..SIDE * SIDE).flat_map(|at| [if at % SIDE < 100 { 100 } else { 140 }; 3]));
+    let one = |key| {
+        let mut pixels = edge.clone();
+        Camera { focus: 1.0, exposure: 0.0 }.vary(&mut pixels, &[key]);
+        pixels
+    };
+    let images = Vec::from_iter((0..300).map(one));
+    let rise = |image: &[u8]| i32::from(at(image, 50, 100)[0]) - i32::from(at(image, 50, 99)[0]);
+    assert_share(&images, 0.4, |image| rise(image) < 40);
+    assert_share(&images, 0.6, |image| rise(image) > 40);
+    assert!(images.iter().all(|image| (7..=138).contains(&rise(image))));
+    assert!(images.iter().all(|image| (at(image, 0, 0), at(image, 50, 120)) == ([100; 3], [140; 3])));
 }
 
 #[test]
