@@ -22,13 +22,12 @@ pub struct LoaderSpeed {
     pub images: usize,
 }
 
-/// Loads batches of 32 from the training split with the `random` augmentation.
-pub fn loader(location: &str, protocol: Option<&str>) -> Result<LoaderSpeed> {
-    loader_of(&Job::from_preset("tiny", &["augment=[random]", "epochs=1000000"])?, location, protocol)
-}
-
-/// Times the batches and augmentations of this job on a data set.
-pub fn loader_of(job: &Job, location: &str, protocol: Option<&str>) -> Result<LoaderSpeed> {
+/// Loads the training split as `preset` does or, with none, in batches of 32 with the `random` augmentation.
+pub fn loader(location: &str, protocol: Option<&str>, preset: Option<&str>) -> Result<LoaderSpeed> {
+    let job = &match preset {
+        Some(preset) => Job::from_preset(preset, &["epochs=1000000"])?,
+        None => Job::from_preset("tiny", &["augment=[random]", "epochs=1000000"])?,
+    };
     let data = Data::mix(job, vec![Dataset::open(location, protocol, &job.cache)?])?;
     let (steps, lanes) = (IMAGES.div_ceil(job.batch.global), Vec::from_iter(0..job.batch.lanes()));
     let load = |pool: Option<ThreadPool>| -> Result<()> {

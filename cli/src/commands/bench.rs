@@ -35,6 +35,9 @@ enum Work {
         /// The protocol whose training split is read
         #[arg(long)]
         protocol: Option<String>,
+        /// Time this preset's batches and augmentations instead
+        #[arg(long, value_name = "NAME")]
+        preset: Option<String>,
     },
     /// The triplet loss and its gradient, on unit vectors of 768 dimensions
     Mining {
@@ -111,8 +114,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             let speed = batch as f64 / timing.median(&seconds);
             (format!("{speed:.1} images/s"), json!({"batch": batch, "images_per_second": speed}))
         }
-        Work::Loader { data, protocol } => {
-            let speed = shards::bench::loader(&data, protocol.as_deref())?;
+        Work::Loader { data, protocol, preset } => {
+            let speed = shards::bench::loader(&data, protocol.as_deref(), preset.as_deref())?;
             (format!("{:.0} images/s per core", speed.images_per_core_second), serde_json::to_value(speed)?)
         }
         Work::Mining { batch, timing } => {
