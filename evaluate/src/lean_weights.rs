@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::Xxh3;
 pub fn read(run: &Run) -> Option<Weights> {
     let best = run.record.best().filter(|_| run.record.job.loss.trains_classifier())?;
     let section = best.files.scoring_section();
-    let path = run.store.local_path()?.join(&best.files.folder).join(format!("{section}.safetensors"));
+    let path = run.store.local_path()?.join(best.files.name(section));
     let mut file = File::open(path).ok()?;
     let mut append = |bytes: &mut Vec<u8>, length: u64| (&mut file).take(length).read_to_end(bytes).ok();
 
@@ -34,7 +34,7 @@ pub fn read(run: &Run) -> Option<Weights> {
     while let length @ 1.. = file.read(&mut piece).ok()? {
         digest.update(&piece[..length]);
     }
-    if format!("{:016x}", digest.digest()) != best.files.sections.get(section)?.xxh3 {
+    if !best.files.sections.get(section)?.has_checksum(digest.digest()) {
         return None;
     }
     let mut shorter = serde_json::to_vec(&tensors).ok()?;

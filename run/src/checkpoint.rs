@@ -62,7 +62,7 @@ impl Files {
         pieces.iter().for_each(|piece| digest.update(piece));
         let bytes = pieces.iter().map(|piece| piece.len() as u64).sum();
         store.put_parts(&self.name(section), pieces)?;
-        self.sections.insert(section.to_owned(), StoredFile { bytes, xxh3: format!("{:016x}", digest.digest()) });
+        self.sections.insert(section.to_owned(), StoredFile { bytes, xxh3: hexadecimal(digest.digest()) });
         Ok(())
     }
 
@@ -70,7 +70,7 @@ impl Files {
     pub fn read(&self, store: &Store, section: &str) -> Result<Bytes> {
         let name = self.name(section);
         let damage = match (self.sections.get(section), store.get(&name)?) {
-            (Some(stored), Some(bytes)) if stored.xxh3 == format!("{:016x}", xxh3_64(&bytes)) => return Ok(bytes),
+            (Some(stored), Some(bytes)) if stored.has_checksum(xxh3_64(&bytes)) => return Ok(bytes),
             (Some(stored), Some(bytes)) if stored.bytes > bytes.len() as u64 => "is cut short",
             (Some(_), Some(_)) => "is corrupt",
             _ => "is missing",
@@ -83,7 +83,18 @@ impl Files {
         if self.sections.contains_key("average") { "average" } else { "weights" }
     }
 
-    fn name(&self, section: &str) -> String {
+    /// Where a section is, within the run.
+    pub fn name(&self, section: &str) -> String {
         format!("{}/{section}.safetensors", self.folder)
     }
+}
+
+impl StoredFile {
+    pub fn has_checksum(&self, xxh3: u64) -> bool {
+        self.xxh3 == hexadecimal(xxh3)
+    }
+}
+
+fn hexadecimal(checksum: u64) -> String {
+    format!("{checksum:016x}")
 }
