@@ -24,7 +24,7 @@ endif
 PIP = $(VENV)/bin/python -m pip install --quiet
 KIT = dist/gpu-kit
 # The crates that do not depend on tch, and so build without libtorch.
-QUICK_CRATES = common config coordinator ingest proto report run-state scoring shards storage testkit
+QUICK_CRATES = common config coordinator evaluation ingest proto report run-state scoring shards storage testkit
 
 .PHONY: build demo test test-quick lint deny libtorch wheel gpu-kit cluster-test
 
@@ -76,7 +76,8 @@ wheel: .venv/dev-packages
 # A folder that checks a GPU machine with no network. docs/gpu.md explains it.
 gpu-kit: build
 	rm -rf $(KIT)
-	install -D --strip -t $(KIT) $(TARGET)/release/cluemap
+	install -D --strip -t $(KIT) $(TARGET)/release/cluemap $(TARGET)/release/cluemap-engine
+	tar -C $(KIT) --remove-files -czf $(KIT)/programs.tar.gz cluemap cluemap-engine
 	install -m 644 -t $(KIT) bench/gpu_check.py bench/gpu_correctness.py bench/gpu_session.py
 	install -D -m 644 -t $(KIT)/peer bench/peer/reference.py bench/peer/time_step.py
 	sed 's/@TORCH@/$(TORCH)/' bench/gpu_kit.sh >$(KIT)/run

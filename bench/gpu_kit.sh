@@ -12,4 +12,7 @@ if [[ $version != "$built_for".* ]]; then
 fi
 torch=$("$python" -c 'from importlib.util import find_spec; print(find_spec("torch").submodule_search_locations[0])')
 export LD_LIBRARY_PATH=$torch/lib:$torch/../nvidia/cu13/lib:$torch/../nvidia/nccl/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-exec "$python" -B "$kit/gpu_check.py" --cluemap "$kit/cluemap" "$@"
+programs=$(mktemp -d)
+trap 'rm -rf "$programs"' EXIT
+tar -C "$programs" -xzf "$kit/programs.tar.gz"
+"$python" -B "$kit/gpu_check.py" --cluemap "$programs/cluemap" "$@"

@@ -61,3 +61,21 @@ fn the_schema_explains_every_setting_and_demands_none() {
         assert!(group.keys().all(|name| definition["properties"][name]["description"].is_string()), "{key}");
     }
 }
+
+#[test]
+fn commands_that_need_no_tensor_run_without_the_engine() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let alone = folder.path().join("cluemap");
+    std::fs::hard_link(env!("CARGO_BIN_EXE_cluemap"), &alone).unwrap();
+    let alone = alone.to_str().unwrap();
+    assert!(!print("ldd", &[alone]).contains("torch"));
+
+    let scores = folder.path().join("scores.csv");
+    std::fs::write(&scores, "label,score\n0,0.1\n1,0.9\n").unwrap();
+    assert!(print(alone, &["eval", "--threshold", "0.5", "--scores", scores.to_str().unwrap()]).contains("ACER"));
+    assert!(print(alone, &["train", "--help"]).contains("--preset"));
+
+    let refused = Command::new(alone).args(["eval", "run"]).output().unwrap();
+    assert_eq!(refused.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("in the same folder as cluemap"));
+}

@@ -33,7 +33,9 @@ fn main() {
         println!("cargo::rustc-link-lib=dylib:+verbatim=libcudart.so.13");
         println!("cargo::rustc-link-lib=dylib:+verbatim=libnccl.so.2");
     }
-    wheel.link();
+    for argument in wheel.link_arguments() {
+        println!("cargo::rustc-link-arg={argument}");
+    }
 }
 
 fn compiler(wheel: &wheel::Wheel) -> cc::Build {

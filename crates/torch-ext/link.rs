@@ -3,5 +3,7 @@
 mod wheel;
 
 fn main() {
-    wheel::Wheel::find().link();
+    for argument in wheel::Wheel::find().link_arguments() {
+        println!("cargo::rustc-link-arg={argument}");
+    }
 }

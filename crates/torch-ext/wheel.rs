@@ -24,18 +24,20 @@ impl Wheel {
         self.folder.join("lib/libtorch_cuda.so").exists()
     }
 
-    /// Lets this crate's binaries and tests find libtorch with no environment variable.
-    pub fn link(&self) {
+    /// The linker's arguments that let a program find libtorch with no environment variable.
+    pub fn link_arguments(&self) -> Vec<String> {
+        let mut arguments = Vec::new();
         // A wheel is built in a temporary folder, where anyone could later plant a library.
         println!("cargo::rerun-if-env-changed=CLUEMAP_WHEEL");
         if std::env::var_os("CLUEMAP_WHEEL").is_none() {
             for folder in LIBRARY_FOLDERS {
-                println!("cargo::rustc-link-arg=-Wl,-rpath,{}", self.folder.join(folder).display());
+                arguments.push(format!("-Wl,-rpath,{}", self.folder.join(folder).display()));
             }
         }
         if self.has_cuda() {
             // These register their kernels as they load, so the linker sees no use of them and would drop them.
-            println!("cargo::rustc-link-arg=-Wl,--push-state,--no-as-needed,-ltorch_cuda,-lc10_cuda,--pop-state");
+            arguments.push("-Wl,--push-state,--no-as-needed,-ltorch_cuda,-lc10_cuda,--pop-state".to_owned());
         }
+        arguments
     }
 }

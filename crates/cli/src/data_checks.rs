@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use config::Job;
-use inference::evaluate::Threshold;
-use inference::provenance::LeakCounts;
+use evaluation::Threshold;
+use evaluation::provenance::LeakCounts;
 use shards::{Data, Split};
 
 /// Refuses a new job whose dev samples are too few for the rate that it aims for.

@@ -1,9 +1,10 @@
 //! What `train` and `coordinator` share: starting a run, showing it, and telling how it ended.
 
 use anyhow::Result;
+use config::Job;
 use coordinator::{Access, Claim, Coordinator, Plan, Trainers};
+use evaluation::provenance::Provenance;
 use indicatif::HumanDuration;
-use inference::provenance::Provenance;
 use run_state::{Evaluation, State, Status};
 use shards::Data;
 
@@ -14,14 +15,20 @@ use crate::output::{Output, Progress};
 pub const TICK: std::time::Duration = std::time::Duration::from_millis(20);
 
 /// Checks all that can be checked before anything is stored, and then takes over the run.
-pub fn start(plan: Plan, data: &Data, access: Access, trainers: Trainers) -> Result<Coordinator> {
+pub fn start(
+    plan: Plan,
+    data: &Data,
+    access: Access,
+    trainers: Trainers,
+    check_first_weights: fn(&Job) -> Result<()>,
+) -> Result<Coordinator> {
     let store = run_state::store(&plan.job)?;
     let job = plan.job.clone();
     data_checks::log_crops(&job, data);
     let claim = Claim::prepare(plan, trainers)?;
     if !claim.has_checkpoint() {
         data_checks::check_aim(&job, data)?;
-        trainer::check_first_weights(&job)?;
+        check_first_weights(&job)?;
     }
     let provenance = Provenance::of_job(&job, data)?;
     for leak in data_checks::describe_leaks(provenance.leaks(data)?, data) {

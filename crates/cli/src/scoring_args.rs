@@ -1,6 +1,6 @@
 //! The options that `eval`, `predict` and `export` share.
 
-use inference::evaluate::{Machine, ThresholdRule};
+use evaluation::{Machine, ThresholdRule};
 use scoring::Aim;
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error, StrDeserializer};

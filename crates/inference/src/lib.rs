@@ -5,4 +5,3 @@
 
 pub mod deploy;
 pub mod evaluate;
-pub mod provenance;

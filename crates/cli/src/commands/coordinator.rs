@@ -4,12 +4,12 @@ use anyhow::Result;
 use common::fault::Interrupted;
 use coordinator::{Access, Tls, Trainers};
 use signal_hook::consts::{SIGHUP, SIGINT};
-use trainer::Signals;
 
-use crate::commands::trainer::{read_pem, token};
 use crate::job_args::{self, JobArgs};
-use crate::launch;
 use crate::output::Output;
+use crate::secrets::{read_pem, token};
+use crate::signals::Signals;
+use crate::{handover, launch};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,8 +35,13 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     };
     let (plan, data) = job_args::plan(args.job.resolve_or_resume()?)?;
     let out = plan.job.out.clone().unwrap_or_default();
-    let coordinator =
-        launch::start(plan, &data, Access { listen: args.listen, token: token(), tls }, Trainers::Cluster)?;
+    let coordinator = launch::start(
+        plan,
+        &data,
+        Access { listen: args.listen, token: token(), tls },
+        Trainers::Cluster,
+        handover::check_first_weights,
+    )?;
     drop(data);
     tracing::info!("listening on {}", coordinator.address());
 

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use anyhow::Result;
 use common::fault::refuse;
-use inference::evaluate::{self, EvalReport, FileOptions, Labels, Machine, RunOptions, StoredExport, TrainedRun};
+use evaluation::{EvalReport, FileOptions, Labels, Machine, RunOptions};
 use report::{Comparison, Results, Row};
 use serde_json::json;
 use shards::Split;
 
 use crate::commands::prepare::SplitArgs;
-use crate::output::{Output, Progress};
+use crate::output::Output;
 use crate::scoring_args::{MachineArgs, ThresholdArgs};
 
 #[derive(clap::Args)]
@@ -85,26 +85,44 @@ struct FileArgs {
     spoof: Vec<String>,
 }
 
-pub fn run(args: Args, output: Output) -> Result<()> {
+/// Evaluates the run or the export at a location, for a report that goes to the given folder.
+pub type ScoreModel = fn(&str, Machine, &RunOptions, Option<&str>) -> Result<EvalReport>;
+
+pub fn run(args: Args, output: Output, score_model: ScoreModel) -> Result<()> {
     let Args { runs, out, compare, threshold, of_run, machine, of_file, splits } = args;
     let RunArgs { data, protocol, split, recalibrate, trainers, maps, no_faces, suspects } = of_run;
     let threshold = threshold.rule();
     let split = Split::ALL.into_iter().find(|known| known.name() == split);
-    let run_options =
-        RunOptions { data, protocol, split, threshold: threshold.clone(), recalibrate, maps, faces: !no_faces, suspects };
+    let run_options = RunOptions {
+        data,
+        protocol,
+        split,
+        threshold: threshold.clone(),
+        recalibrate,
+        maps,
+        faces: !no_faces,
+        suspects,
+    };
     let labels = Labels { live: of_file.live, spoof: of_file.spoof };
-    let file_options =
-        FileOptions { threshold, dev_scores: of_file.dev_scores, labels, splits: splits.names(), higher_is_live: of_file.higher_is_live };
+    let file_options = FileOptions {
+        threshold,
+        dev_scores: of_file.dev_scores,
+        labels,
+        splits: splits.names(),
+        higher_is_live: of_file.higher_is_live,
+    };
     let machine = Machine { trainers: trainers.map(NonZeroUsize::get), ..machine.machine() };
 
     let names = [runs.as_slice(), &of_file.scores].concat();
     if compare && (names.len() != 2 || file_options.dev_scores.is_some()) {
-        refuse!("--compare takes exactly two models, or two files of scores that each have their own dev rows or share --threshold");
+        refuse!(
+            "--compare takes exactly two models, or two files of scores that each have their own dev rows or share --threshold"
+        );
     }
     let evaluate = |(index, name): (usize, &String)| {
         let out = out.as_ref().map(|out| if names.len() > 1 { format!("{out}/{}", index + 1) } else { out.clone() });
         let mut evaluation = if runs.is_empty() {
-            let mut evaluation = evaluate::of_file(name, &file_options)?;
+            let mut evaluation = evaluation::of_file(name, &file_options)?;
             evaluation.usual_location = Some(usual_location(name));
             evaluation
         } else {
@@ -114,10 +132,11 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         anyhow::Ok(evaluation)
     };
     if compare {
-        let paired = evaluate::compare([evaluate((0, &names[0]))?, evaluate((1, &names[1]))?])?;
+        let paired = evaluation::compare([evaluate((0, &names[0]))?, evaluate((1, &names[1]))?])?;
         return output.print(&paired, || paired.text());
     }
-    let all: Vec<Results> = names.iter().enumerate().map(|named| Ok(evaluate(named)?.results)).collect::<Result<_>>()?;
+    let all: Vec<Results> =
+        names.iter().enumerate().map(|named| Ok(evaluate(named)?.results)).collect::<Result<_>>()?;
     match all.as_slice() {
         [results] => output.print(results, || results.text()),
         folds => print_folds(&names, folds, output),
@@ -133,36 +152,8 @@ fn usual_location(score_file: &str) -> String {
     format!("{}-eval", stem.display())
 }
 
-/// Does what `cluemap eval RUN` does, without printing the results.
-pub fn evaluate_run(location: &str) -> Result<Results> {
-    save(score(&TrainedRun::open(location, Machine::default(), true)?, &RunOptions::default())?, None)
-}
-
-/// Evaluates a run or an export, once it is clear that `out` can take the results.
-fn score_model(location: &str, machine: Machine, options: &RunOptions, out: Option<&str>) -> Result<EvalReport> {
-    let check_out = || out.map_or(Ok(()), |out| EvalReport::check_location(out, options.suspects));
-    let Some(export) = StoredExport::open(location, machine)? else {
-        let run = TrainedRun::open(location, machine, options.maps > 0)?;
-        check_out()?;
-        return score(&run, options);
-    };
-    check_out()?;
-    let bar = Progress::new("Scoring", 0);
-    export.evaluate(options, &|done, total| bar.update(done, total))
-}
-
-pub fn score(run: &TrainedRun, options: &RunOptions) -> Result<EvalReport> {
-    let bar = Progress::new("Scoring", 0);
-    run.evaluate(options, &|done, total| bar.update(done, total))
-}
-
-pub fn save(mut evaluation: EvalReport, out: Option<&str>) -> Result<Results> {
-    write(&mut evaluation, out)?;
-    Ok(evaluation.results)
-}
-
 /// Failing to write to the default location is only a warning, since the rates can still be printed.
-fn write(evaluation: &mut EvalReport, out: Option<&str>) -> Result<()> {
+pub fn write(evaluation: &mut EvalReport, out: Option<&str>) -> Result<()> {
     if let Some(out) = out {
         evaluation.save(out)?;
     } else if let Some(Err(error)) = evaluation.usual_location.take().map(|location| evaluation.save(&location)) {

@@ -43,13 +43,15 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         refuse!("a contact sheet shows one data set; name only one, or drop --sheet");
     }
     let protocol = args.protocol.as_deref();
-    let sets: Vec<_> = args.data.iter().map(|data| inspect::inspect(data, protocol, !args.quick, sheet)).collect::<Result<_>>()?;
+    let sets: Vec<_> =
+        args.data.iter().map(|data| inspect::inspect(data, protocol, !args.quick, sheet)).collect::<Result<_>>()?;
     if let [only] = &sets[..] {
         output.print(only, || only.to_string())?;
     } else {
         let together = inspect::overlap(&args.data, protocol)?;
         let each = String::from_iter(sets.iter().map(|set| format!("{set}\n\n")));
-        output.print(&json!({ "sets": sets, "together": together }), || format!("{each}All sets together\n{together}"))?;
+        output
+            .print(&json!({ "sets": sets, "together": together }), || format!("{each}All sets together\n{together}"))?;
     }
     for set in &sets {
         if let Some(corrupt @ [_, ..]) = set.corrupt_shards.as_deref() {

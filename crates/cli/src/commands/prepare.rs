@@ -93,7 +93,15 @@ impl OwnData {
     pub fn options(self, source: &str, out: &str) -> Options {
         let OwnData { live, spoof, splits, subject_pattern, attack_folders, independent, keep } = self;
         let labels = Labels { live, spoof };
-        Options { labels, splits: splits.names(), keep, subject_pattern, attack_folders, independent, ..Options::new(source, out) }
+        Options {
+            labels,
+            splits: splits.names(),
+            keep,
+            subject_pattern,
+            attack_folders,
+            independent,
+            ..Options::new(source, out)
+        }
     }
 }
 
@@ -111,7 +119,9 @@ pub fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 fn size(text: &str) -> Result<usize, String> {
-    let advice = || format!("write one number from {} to {}, since crops are square", config::SIDES.start(), config::SIDES.end());
+    let advice = || {
+        format!("write one number from {} to {}, since crops are square", config::SIDES.start(), config::SIDES.end())
+    };
     text.parse().ok().filter(|size| config::SIDES.contains(size)).ok_or_else(advice)
 }
 

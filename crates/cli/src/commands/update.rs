@@ -34,8 +34,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args, output: Output) -> Result<()> {
-    let options = Options { max_skipped: args.max_skipped, ..args.own.options(&args.add.unwrap_or_default(), &args.out) };
-    let update = Update { data: &args.data, options, changes: args.changes.as_deref(), dropped_subjects: &args.drop_subject };
+    let options =
+        Options { max_skipped: args.max_skipped, ..args.own.options(&args.add.unwrap_or_default(), &args.out) };
+    let update =
+        Update { data: &args.data, options, changes: args.changes.as_deref(), dropped_subjects: &args.drop_subject };
     let bar = OnceLock::new();
     let updated = ingest::update(&update, &|done, total| {
         bar.get_or_init(|| Progress::new("files", total)).update(done, total);

@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use common::fault::refuse;
-use config::{Job, Score};
+use config::{Job, Score, WeightSource};
+use evaluation::Threshold;
+use evaluation::provenance::Lineage;
 use ingest::DETECTOR_FILE;
 use report::Results;
 use run_state::export::{self as package, Package, Preprocessing};
@@ -14,8 +16,7 @@ use storage::Bytes;
 use crate::deploy::card;
 use crate::deploy::destination::Destination;
 use crate::deploy::model::Cropping;
-use crate::evaluate::{Threshold, TrainedRun};
-use crate::provenance::Lineage;
+use crate::evaluate::TrainedRun;
 
 const TIMM_CONFIG_FILE: &str = "config.json";
 
@@ -91,9 +92,13 @@ impl<'a> Export<'a> {
     fn package(&self, threshold: &Threshold) -> Package {
         let Job { loss, model: network, precision, .. } = &self.run.job;
         let score = loss.score();
-        let colours = engine::encoder(network.encoder).colours();
-        let mut model =
-            json!({ "encoder": network.encoder, "decoder": network.decoder, "weights": self.lineage.first_weights });
+        let encoder = engine::encoder(network.encoder);
+        let colours = encoder.colours();
+        let first_weights = match (WeightSource::of(&self.lineage.first_weights), encoder.hub_weights()) {
+            (WeightSource::Usual, Some(usual)) => usual.repository.into(),
+            _ => self.lineage.first_weights.clone(),
+        };
+        let mut model = json!({ "encoder": network.encoder, "decoder": network.decoder, "weights": first_weights });
         if let Some(size) = network.size {
             model["size"] = size.into();
         }

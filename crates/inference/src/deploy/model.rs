@@ -2,12 +2,13 @@
 
 use anyhow::{Context, Result};
 use config::Job;
+use evaluation::{Machine, Threshold, ThresholdRule};
 use ingest::DETECTOR_FILE;
 use serde_json::json;
 use shards::format::{Description, Manifest};
 use storage::{Bytes, Store};
 
-use crate::evaluate::{Machine, Progress, StoredExport, Threshold, ThresholdRule, TrainedRun};
+use crate::evaluate::{Progress, StoredExport, TrainedRun};
 
 pub struct Model {
     pub(crate) job: Job,

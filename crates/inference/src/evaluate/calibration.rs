@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use common::fault::refuse;
+use evaluation::{Threshold, ThresholdRule};
 use serde::{Deserialize, Serialize};
 use shards::Dataset;
 use storage::Store;
-
-use crate::evaluate::{Threshold, ThresholdRule};
 
 const FOLDER: &str = "calibrations";
 

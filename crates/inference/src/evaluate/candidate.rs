@@ -6,6 +6,11 @@ use anyhow::Result;
 use common::fault::refuse;
 use config::Job;
 use engine::Scorer;
+use evaluation::eval_report::{EvalReport, hardest_rows};
+use evaluation::provenance::Provenance;
+use evaluation::selection::Selection;
+use evaluation::suspects::Suspects;
+use evaluation::{Machine, RunOptions, Threshold, ThresholdRule, score_file};
 use report::{HardCase, NonResponse, RunFacts};
 use run_state::Evaluation;
 use scoring::{Aim, LIVE, SPOOF};
@@ -14,11 +19,7 @@ use shards::{Dataset, Split};
 use storage::Store;
 
 use crate::evaluate::calibration::Calibrations;
-use crate::evaluate::eval_report::{EvalReport, hardest_rows};
-use crate::evaluate::selection::Selection;
-use crate::evaluate::suspects::Suspects;
-use crate::evaluate::{Machine, Progress, RunOptions, Threshold, ThresholdRule, clue_maps, score_file};
-use crate::provenance::Provenance;
+use crate::evaluate::{Progress, clue_maps, scores};
 
 pub(crate) struct Candidate<'a> {
     pub is_export: bool,
@@ -63,7 +64,7 @@ impl Candidate<'_> {
             if options.recalibrate { self.recalibrated(&sets[0], options, progress)? } else { own_threshold()? };
 
         let started = Instant::now();
-        let scores = self.machine.score(self.job, self.weights, &selection, progress)?;
+        let scores = scores::of(self.machine, self.job, self.weights, &selection, progress)?;
         let images_per_second = scores.len() as f64 / started.elapsed().as_secs_f64();
         let all = selection.samples(scores);
 
@@ -112,7 +113,7 @@ impl Candidate<'_> {
     pub fn threshold_on(&self, dev: &Selection, name: &str, aim: Option<Aim>, progress: Progress) -> Result<Threshold> {
         let aim = aim.unwrap_or(run_state::aim(self.job));
         Threshold::check_aim(name, &dev.labels(), aim)?;
-        Threshold::on_dev(name, &self.machine.score(self.job, self.weights, dev, progress)?, &dev.labels(), aim)
+        Threshold::on_dev(name, &scores::of(self.machine, self.job, self.weights, dev, progress)?, &dev.labels(), aim)
     }
 
     /// Its origin names no path, since an export may carry it.

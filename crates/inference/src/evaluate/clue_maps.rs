@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use engine::Scorer;
+use evaluation::selection::Selection;
 use report::{ClueMaps, HardCase};
 use scoring::{Curve, LIVE, SPOOF, Spread};
 use shards::crop;
-
-use crate::evaluate::selection::Selection;
 
 const BATCH: usize = 32;
 

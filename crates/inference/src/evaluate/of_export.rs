@@ -3,13 +3,14 @@
 use anyhow::Result;
 use common::fault::refuse;
 use config::Job;
+use evaluation::provenance::Provenance;
+use evaluation::{EvalReport, Machine, RunOptions, Threshold, ThresholdRule};
 use run_state::export::Package;
 use shards::Dataset;
 use storage::{Bytes, Store};
 
+use crate::evaluate::Progress;
 use crate::evaluate::candidate::{Candidate, crop_note};
-use crate::evaluate::{EvalReport, Machine, Progress, RunOptions, Threshold, ThresholdRule};
-use crate::provenance::Provenance;
 
 /// An export with its weights, ready to score on this machine.
 pub struct StoredExport {

@@ -5,6 +5,10 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result};
 use common::fault::refuse;
 use config::Job;
+use evaluation::eval_report::{EvalReport, stored_results};
+use evaluation::provenance::Provenance;
+use evaluation::selection::Selection;
+use evaluation::{Machine, RunOptions, Threshold, ThresholdRule};
 use report::{Epoch, Results, RunFacts, Training};
 use run_state::{Outcome, Run, StepRecord, Weights};
 use shards::format::{MANIFEST, Manifest};
@@ -12,10 +16,7 @@ use shards::{Data, Dataset, Split};
 use storage::Store;
 
 use crate::evaluate::candidate::{Candidate, crop_note};
-use crate::evaluate::eval_report::{EvalReport, stored_results};
-use crate::evaluate::selection::Selection;
-use crate::evaluate::{Machine, Progress, RunOptions, Threshold, ThresholdRule, lean_weights};
-use crate::provenance::Provenance;
+use crate::evaluate::{Progress, lean_weights};
 
 const OWN_CAMERAS: &str = "These samples come from the data that the model was trained on, so the rates hold only for \
     its cameras. On other cameras they are usually far worse.";

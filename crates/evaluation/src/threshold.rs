@@ -26,12 +26,12 @@ pub struct Threshold {
 }
 
 impl ThresholdRule {
-    pub(crate) fn aim(&self) -> Option<Aim> {
+    pub fn aim(&self) -> Option<Aim> {
         if let ThresholdRule::Aimed(aim) = self { Some(*aim) } else { None }
     }
 
     /// The threshold, if the rule is one. Refuses a rule that cannot be met, before any work is done.
-    pub(crate) fn given(&self) -> Result<Option<Threshold>> {
+    pub fn given(&self) -> Result<Option<Threshold>> {
         match *self {
             ThresholdRule::Given(value) if value.is_finite() => {
                 Ok(Some(Threshold { value, origin: "the threshold that was asked for".into() }))
@@ -43,7 +43,7 @@ impl ThresholdRule {
     }
 
     /// Ends the name of a folder or of a calibration.
-    pub(crate) fn suffix(&self) -> String {
+    pub fn suffix(&self) -> String {
         match self {
             ThresholdRule::Aimed(Aim::Bpcer(share)) => format!("-bpcer-{share:?}"),
             ThresholdRule::Aimed(Aim::Apcer(share)) => format!("-apcer-{share:?}"),
@@ -63,14 +63,14 @@ impl Threshold {
     }
 
     /// Fixes the threshold on dev scores, which `dev` names.
-    pub(crate) fn on_dev(dev: &str, scores: &[f64], labels: &[u8], aim: Aim) -> Result<Threshold> {
+    pub fn on_dev(dev: &str, scores: &[f64], labels: &[u8], aim: Aim) -> Result<Threshold> {
         Threshold::check_aim(dev, labels, aim)?;
         let result = scoring::dev_result(scores, labels, aim)
             .map_err(|error| refusal!("cannot set the threshold on {dev}: {error}; give one with --threshold"))?;
         Ok(Threshold::from_dev(dev, result.threshold, aim))
     }
 
-    pub(crate) fn from_dev(dev: &str, value: f64, aim: Aim) -> Threshold {
+    pub fn from_dev(dev: &str, value: f64, aim: Aim) -> Threshold {
         let origin = match aim {
             Aim::EqualError { anchor: None } => format!("the equal-error point of {dev}"),
             Aim::EqualError { anchor: Some(anchor) } => {

@@ -7,7 +7,7 @@ use common::fault::{refusal, refuse};
 use report::PairedResults;
 use scoring::{Paired, Samples};
 
-use crate::evaluate::EvalReport;
+use crate::EvalReport;
 
 /// Compares two models on the samples that both were rated on.
 pub fn compare([first, second]: [EvalReport; 2]) -> Result<PairedResults> {

@@ -2,7 +2,7 @@
 
 use shards::Split;
 
-use crate::evaluate::ThresholdRule;
+use crate::ThresholdRule;
 
 #[derive(Debug, Clone)]
 pub struct RunOptions {
@@ -25,16 +25,16 @@ pub struct RunOptions {
 impl RunOptions {
     pub const DEFAULT_MAPS: usize = 48;
 
-    pub(crate) fn names_other_data(&self) -> bool {
+    pub fn names_other_data(&self) -> bool {
         self.data.is_some() || self.protocol.is_some()
     }
 
-    pub(crate) fn split_name(&self) -> &'static str {
+    pub fn split_name(&self) -> &'static str {
         self.split.map_or("all", Split::name)
     }
 
     /// Ends the name of the usual folder, so that rates at another threshold never replace those at the run's own.
-    pub(crate) fn threshold_suffix(&self) -> String {
+    pub fn threshold_suffix(&self) -> String {
         let recalibrated = if self.recalibrate { "-recalibrated" } else { "" };
         recalibrated.to_owned() + &self.threshold.suffix()
     }

@@ -9,7 +9,7 @@ use ingest::{SplitColumn, SplitNames};
 use scoring::{Column, LIVE, SPOOF, Samples};
 use shards::Split;
 
-use crate::evaluate::selection::Selection;
+use crate::selection::Selection;
 
 const MAX_BYTES: u64 = 1 << 30;
 /// The first columns of what [`write`] writes.

@@ -9,8 +9,8 @@ use report::{HardCase, LeakedRates, Leaks, Results, Training};
 use scoring::{Curve, LIVE, SPOOF, Samples, Summary};
 use storage::{OutputFile, Store};
 
-use crate::evaluate::suspects::{self, Suspects};
-use crate::evaluate::{Threshold, score_file};
+use crate::suspects::{self, Suspects};
+use crate::{Threshold, score_file};
 
 const METRICS: &str = "metrics.json";
 const REPORT: &str = "report.html";
@@ -24,17 +24,17 @@ pub struct EvalReport {
     pub results: Results,
     /// Where the files go when the user names no place.
     pub usual_location: Option<String>,
-    pub(crate) samples: Samples,
+    pub samples: Samples,
     /// Each sample's name, by which two evaluations are paired.
-    pub(crate) keys: Vec<String>,
-    pub(crate) hard_cases: Vec<HardCase>,
-    pub(crate) training: Training,
-    pub(crate) score_file: Option<Vec<u8>>,
-    pub(crate) suspects: Option<Suspects>,
+    pub keys: Vec<String>,
+    pub hard_cases: Vec<HardCase>,
+    pub training: Training,
+    pub score_file: Option<Vec<u8>>,
+    pub suspects: Option<Suspects>,
 }
 
 impl EvalReport {
-    pub(crate) fn new(title: String, samples: Samples, threshold: Threshold) -> Result<EvalReport> {
+    pub fn new(title: String, samples: Samples, threshold: Threshold) -> Result<EvalReport> {
         let (per_frame, per_video) = summarise(&samples, threshold.value)?;
         let results = Results {
             title,
@@ -67,7 +67,7 @@ impl EvalReport {
     }
 
     /// `all` has every sample, if the leaked ones were left out.
-    pub(crate) fn count_leaks(&mut self, count: usize, all: Option<&Samples>) -> Result<()> {
+    pub fn count_leaks(&mut self, count: usize, all: Option<&Samples>) -> Result<()> {
         let rates = all.map(|all| summarise(all, self.results.threshold)).transpose()?;
         let with_leaks = rates.map(|(per_frame, per_video)| LeakedRates { per_frame, per_video });
         self.results.leaks = Some(Leaks { samples: count as u64, with_leaks });
@@ -133,12 +133,12 @@ fn is_metrics(start: &[u8]) -> bool {
 }
 
 /// What [`EvalReport::save`] left at `location`, if it can be read.
-pub(crate) fn stored_results(location: &str) -> Result<Option<Results>> {
+pub fn stored_results(location: &str) -> Result<Option<Results>> {
     Ok(Store::open(location)?.get(METRICS)?.and_then(|bytes| serde_json::from_slice(&bytes).ok()))
 }
 
 /// The attacks with the lowest scores and the live samples with the highest, one per video.
-pub(crate) fn hardest_rows(samples: &Samples) -> Vec<usize> {
+pub fn hardest_rows(samples: &Samples) -> Vec<usize> {
     let mut ascending = Vec::from_iter(0..samples.scores.len());
     ascending.sort_by(|&first, &second| samples.scores[first].total_cmp(&samples.scores[second]));
     let mut videos = HashSet::new();

@@ -7,9 +7,9 @@ use ingest::SplitNames;
 use report::HardCase;
 use scoring::Aim;
 
-use crate::evaluate::eval_report::{EvalReport, hardest_rows};
-use crate::evaluate::score_file::{Part, ScoreFile};
-use crate::evaluate::{Threshold, ThresholdRule};
+use crate::eval_report::{EvalReport, hardest_rows};
+use crate::score_file::{Part, ScoreFile};
+use crate::{Threshold, ThresholdRule};
 
 #[derive(Default)]
 pub struct FileOptions {

@@ -1,19 +1,9 @@
 //! `--version`: what this process has loaded, which need not be what it was built against.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::io::Write;
-
-/// Ends as clap does. The libraries are asked only here, so no other command waits for them.
-pub fn exit(request: &clap::Error) -> ! {
-    if request.kind() != clap::error::ErrorKind::DisplayVersion {
-        request.exit();
-    }
-    let _ = writeln!(std::io::stdout(), "{} {}", request.to_string().trim_end(), libraries());
-    std::process::exit(0)
-}
 
 /// Such as `(libtorch 2.16.0, CUDA 13.2, NCCL 2.32.3)`.
-fn libraries() -> String {
+pub fn libraries() -> String {
     // SAFETY: this is the signature in libtorch's `shim.h`.
     let abi = symbol(c"aoti_torch_abi_version").map(|found| unsafe { std::mem::transmute::<Symbol, Abi>(found)() });
     let libtorch = abi.map(u64::to_be_bytes).map(|[major, minor, patch, ..]| format!("{major}.{minor}.{patch}"));

@@ -6,12 +6,12 @@ use ingest::sheet;
 use scoring::SPOOF;
 use shards::crop;
 
-use crate::evaluate::selection::Selection;
+use crate::selection::Selection;
 
 /// `cluemap update --changes` reads the first four.
 const COLUMNS: [&str; 8] = ["source", "frame", "data", "new_label", "label", "score", "sheet_row", "sheet_column"];
 
-pub(crate) struct Suspects {
+pub struct Suspects {
     pub list: Vec<u8>,
     pub sheet: Vec<u8>,
 }
@@ -55,7 +55,7 @@ impl Suspects {
 }
 
 /// Whether a file is such a list, in which nobody has filled in a new label.
-pub(crate) fn is_untouched_list(content: &[u8]) -> bool {
+pub fn is_untouched_list(content: &[u8]) -> bool {
     let Ok(table) = table::Table::read("", content, &[]) else { return false };
     table.columns() == COLUMNS && table.rows().all(|row| row.is_ok_and(|row| row.get(3).is_empty()))
 }

@@ -19,7 +19,7 @@ const MAX_GENERATIONS: usize = 64;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Lineage {
-    /// The encoder's very first weights: `random`, a name on the hub, or `file`. It holds no path.
+    /// The encoder's very first weights: `random`, `hub`, a name on the hub, or `file`. It holds no path.
     pub first_weights: String,
     /// The ids of the runs whose weights started this one, nearest first.
     pub parents: Vec<String>,
@@ -192,10 +192,8 @@ impl Provenance {
 }
 
 fn first_weights(job: &Job) -> String {
-    let usual = engine::encoder(job.model.encoder).hub_weights().map(|file| file.repository);
-    match (job.model.weight_source(), usual) {
-        (WeightSource::Usual, Some(repository)) => repository.into(),
-        (WeightSource::File(_), _) => "file".into(),
+    match job.model.weight_source() {
+        WeightSource::File(_) => "file".into(),
         _ => job.model.weights.clone(),
     }
 }
