@@ -1,18 +1,18 @@
 //! Builds each cloud's client from its usual variables and files.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::Result;
 use common::fault::{refusal, refuse};
-use object_store::aws::AmazonS3Builder;
+use object_store::aws::{AmazonS3Builder, AwsCredentialProvider};
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::multipart::MultipartStore;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 
+use crate::aws_profile;
 use crate::credentials::marking;
 use crate::failure::credentials_advice;
 use crate::location::Cloud;
@@ -31,11 +31,15 @@ impl Variables {
         Variables(trimmed.filter(|(_, value)| !value.is_empty()).collect())
     }
 
-    fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str)
     }
 
-    fn set_default(&mut self, name: &str, value: &str) {
+    pub fn to_map(&self) -> HashMap<String, String> {
+        HashMap::from_iter(self.0.clone())
+    }
+
+    pub fn set_default(&mut self, name: &str, value: &str) {
         self.0.entry(name.into()).or_insert_with(|| value.into());
     }
 
@@ -54,8 +58,9 @@ impl Variables {
 
 pub fn connect(cloud: Cloud, bucket: &str, mut variables: Variables) -> Result<Arc<dyn Client>> {
     use_ring_for_tls();
+    let mut aws_login = None;
     match cloud {
-        Cloud::S3 => add_aws_profile(&mut variables)?,
+        Cloud::S3 => aws_login = aws_profile::apply(&mut variables)?,
         Cloud::Azure => add_azure_aliases(&mut variables),
         Cloud::Gcs => {}
     }
@@ -76,10 +81,7 @@ pub fn connect(cloud: Cloud, bucket: &str, mut variables: Variables) -> Result<A
         .with_connect_timeout(CONNECT_TIMEOUT)
         .with_read_timeout(READ_TIMEOUT)
         .with_timeout_disabled();
-    let client = build(cloud, bucket, &variables, options);
-    client.map_err(|error| {
-        refusal!("cannot set up the client for `{bucket}`: {}. Check {}", root_cause(&error), credentials_advice(cloud))
-    })
+    build(cloud, bucket, &variables, options, aws_login).map_err(|error| setup_refusal(cloud, bucket, &error))
 }
 
 /// Each client is built twice: the first one chooses where credentials come from, and the second marks their errors.
@@ -88,6 +90,7 @@ fn build(
     bucket: &str,
     variables: &Variables,
     options: ClientOptions,
+    aws_login: Option<AwsCredentialProvider>,
 ) -> object_store::Result<Arc<dyn Client>> {
     // `retry` repeats whole operations, which covers bodies that are cut short too.
     let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };
@@ -96,7 +99,10 @@ fn build(
             let builder = AmazonS3Builder::new().with_client_options(options).with_disable_bulk_delete(true);
             let builder = variables.configure("AWS_", builder, AmazonS3Builder::with_config);
             let builder = builder.with_bucket_name(bucket).with_retry(no_retries);
-            let credentials = marking(builder.clone().build()?.credentials());
+            let credentials = match aws_login {
+                Some(login) => marking(&login),
+                None => marking(builder.clone().build()?.credentials()),
+            };
             Ok(Arc::new(builder.with_credentials(credentials).build()?))
         }
         Cloud::Gcs => {
@@ -132,51 +138,19 @@ fn has_plain_endpoint(cloud: Cloud, variables: &Variables) -> Result<bool> {
     }
 }
 
-/// Fills in what the variables leave out from the files that `aws configure` writes.
-fn add_aws_profile(variables: &mut Variables) -> Result<()> {
-    let chosen = variables.get("AWS_PROFILE").map(str::to_owned);
-    let profile = chosen.as_deref().unwrap_or("default");
-    let mut settings = BTreeMap::new();
-    for (variable, usual) in [("AWS_CONFIG_FILE", ".aws/config"), ("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials")] {
-        let at_home = || Some(PathBuf::from(variables.get("HOME")?).join(usual));
-        let text =
-            variables.get(variable).map(PathBuf::from).or_else(at_home).and_then(|path| std::fs::read(path).ok());
-        settings.extend(profile_settings(&String::from_utf8_lossy(&text.unwrap_or_default()), profile));
-    }
-    let has_keys = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"].iter().any(|name| variables.get(name).is_some());
-    let has_identity = has_keys || variables.get("AWS_WEB_IDENTITY_TOKEN_FILE").is_some();
-    if chosen.is_some() && !has_identity && !settings.contains_key("aws_access_key_id") {
-        refuse!(
-            "the AWS profile `{profile}` is missing or holds no keys. Check AWS_PROFILE; for single sign-on or a role, \
-             run: eval \"$(aws configure export-credentials --format env)\""
+/// Why the client could not be built.
+fn setup_refusal(cloud: Cloud, bucket: &str, error: &object_store::Error) -> anyhow::Error {
+    let cause = root_cause(error);
+    // Google's credentials file names its kind, and the library reads only two kinds.
+    let unknown_kind = cause.strip_prefix("unknown variant `").and_then(|rest| rest.split_once('`'));
+    if let (Cloud::Gcs, Some((kind, _))) = (cloud, unknown_kind) {
+        return refusal!(
+            "Google credentials of the type `{kind}` are not supported. Name a service account's key in \
+             GOOGLE_APPLICATION_CREDENTIALS, run `gcloud auth application-default login`, or use the service account \
+             of this machine or pod"
         );
     }
-    for (key, value) in &settings {
-        match key.as_str() {
-            "aws_access_key_id" | "aws_secret_access_key" | "aws_session_token" if !has_identity => {
-                variables.set_default(&key.to_ascii_uppercase(), value)
-            }
-            "region" => variables.set_default("AWS_DEFAULT_REGION", value),
-            "endpoint_url" if variables.get("AWS_ENDPOINT").is_none() => {
-                variables.set_default("AWS_ENDPOINT_URL", value)
-            }
-            _ => {}
-        }
-    }
-    Ok(())
-}
-
-fn profile_settings(text: &str, profile: &str) -> Vec<(String, String)> {
-    let mut inside = false;
-    let mut settings = Vec::new();
-    for line in text.trim_start_matches('\u{feff}').split(['\r', '\n']).map(str::trim) {
-        if let Some((section, _)) = line.strip_prefix('[').and_then(|line| line.split_once(']')) {
-            inside = section.trim().trim_start_matches("profile ").trim() == profile;
-        } else if inside && let Some((key, value)) = line.split_once('=') {
-            settings.push((key.trim().to_ascii_lowercase(), value.trim().to_owned()));
-        }
-    }
-    settings
+    refusal!("cannot set up the client for `{bucket}`: {cause}. Check {}", credentials_advice(cloud))
 }
 
 /// Takes the variables of the `az` command, which object_store knows by other names.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use common::fault::refusal;
 use object_store::CredentialProvider;
 use object_store::client::HttpError;
+use reqsign_core::ErrorKind;
 
 use crate::failure::{Answer, cause_of_type, credentials_advice, untrusted_certificate};
 use crate::location::Cloud;
@@ -55,9 +56,12 @@ impl CredentialsError {
         if let Some(refusal) = untrusted_certificate(error, what) {
             return AttemptError::Permanent(refusal);
         }
+        let deserves_another_try = has_worked || failures < FIRST_ATTEMPTS;
+        if let Some(error) = cause_of_type(error) {
+            return classify_login(error, what, deserves_another_try);
+        }
         let answer = Answer::of(error);
         let is_last_resort = METADATA_PATHS.iter().any(|path| error.to_string().contains(path));
-        let deserves_another_try = has_worked || failures < FIRST_ATTEMPTS;
         let is_transient = match &answer {
             Some(answer) if answer.asks_to_try_again() => true,
             // Outside a cloud, nothing listens at the metadata address, or a proxy gives an arbitrary answer.
@@ -77,4 +81,21 @@ impl CredentialsError {
         }
         AttemptError::Permanent(refusal!("cannot {what}: {cause}. Check {}", credentials_advice(cloud)))
     }
+}
+
+/// The same for an AWS profile that could not log in.
+fn classify_login(error: &reqsign_core::Error, what: &str, deserves_another_try: bool) -> AttemptError {
+    // When STS has answered, the error's text repeats the answer, which can echo a token.
+    let mut notes = error.context().iter();
+    let answer = notes.find_map(|note| note.strip_prefix("error_code: ").or(note.strip_prefix("http_status: ")));
+    let cause = match answer {
+        Some(answer) => format!("the credentials service answered {answer}"),
+        None => format!("the AWS profile could not log in ({error})"),
+    };
+    if error.is_retryable() || error.kind() == ErrorKind::Unexpected && deserves_another_try {
+        return AttemptError::Transient(cause);
+    }
+    AttemptError::Permanent(refusal!(
+        "cannot {what}: {cause}. Check the profile that AWS_PROFILE names; for single sign-on, run `aws sso login`"
+    ))
 }

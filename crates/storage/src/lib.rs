@@ -8,6 +8,9 @@
 //! Every call blocks. Make them from any thread that is not a tokio worker.
 
 mod atomic_write;
+mod aws_login;
+mod aws_profile;
+mod aws_role;
 mod bucket;
 mod cache;
 mod clouds;

@@ -6,6 +6,7 @@ use common::fault;
 use storage::{Bytes, ListedFile, Store};
 use testkit::minio::{Minio, SECRET_KEY};
 use testkit::proxy::{Faults, Proxy};
+use testkit::server::Server;
 
 fn pattern(length: usize) -> Bytes {
     (0..length).map(|at| (at % 251) as u8).collect()
@@ -151,6 +152,152 @@ fn an_aws_profile_gives_the_keys() {
     assert!(open("lab").unwrap().create("file", "x".into()).unwrap());
     assert!(open("").unwrap().get("file").unwrap_err().to_string().contains("InvalidAccessKeyId"));
     assert!(open("absent").is_err_and(|error| fault::is_refusal(&error)));
+}
+
+/// A home folder with this `~/.aws/config`, and a way to open the bucket there under a profile.
+struct AwsHome {
+    folder: tempfile::TempDir,
+    endpoint: String,
+}
+
+impl AwsHome {
+    fn new(endpoint: String, config: &str) -> AwsHome {
+        let home = AwsHome { folder: tempfile::tempdir().unwrap(), endpoint };
+        home.write(".aws/config", config);
+        home
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        Store::open(self.folder.path().to_str().unwrap()).unwrap().put(name, text.to_owned().into()).unwrap();
+    }
+
+    /// Every service that the client could ask is on loopback.
+    fn open(&self, profile: &str) -> anyhow::Result<Store> {
+        let variables = [
+            ("HOME", self.folder.path().to_str().unwrap()),
+            ("AWS_PROFILE", profile),
+            ("AWS_ENDPOINT_URL", &self.endpoint),
+            ("AWS_SSO_ENDPOINT", &format!("{}/sso", self.endpoint)),
+            ("AWS_METADATA_ENDPOINT", &self.endpoint),
+            ("AWS_EC2_METADATA_DISABLED", "true"),
+        ];
+        Store::open_with("s3://faces/run", variables.map(|(name, value)| (name.into(), value.into())))
+    }
+
+    fn refusal(&self, profile: &str) -> String {
+        let error = self.open(profile).and_then(|store| store.get("file")).unwrap_err();
+        assert!(fault::is_refusal(&error), "{error:?}");
+        format!("{error:?}")
+    }
+}
+
+const ROLE: &str = "role_arn = arn:aws:iam::123456789012:role/trainer";
+
+#[test]
+fn an_assumed_role_reads_and_writes_through_minios_sts() {
+    let Some(minio) = Minio::start() else { return };
+    let proxy = Proxy::start(minio.address(), Faults::default());
+    let config = format!(
+        "[profile me]\naws_access_key_id = testkey\naws_secret_access_key = testsecret\n\
+         [profile role]\n{ROLE}\nsource_profile = me\n\
+         [profile wrong]\n{ROLE}\nsource_profile = wrong\naws_access_key_id = testkey\naws_secret_access_key = no\n"
+    );
+    let home = AwsHome::new(format!("http://{}", proxy.address()), &config);
+    let store = home.open("role").unwrap();
+    store.put("file", "content".into()).unwrap();
+    assert_eq!(store.get("file").unwrap().unwrap(), "content");
+    assert_eq!(proxy.requests(), 3, "the role is assumed once");
+
+    let message = home.refusal("wrong");
+    assert!(message.contains("credentials service answered"), "{message}");
+}
+
+#[test]
+fn single_sign_on_leads_to_a_role_whose_keys_are_renewed() {
+    let sso_keys = r#"{"roleCredentials":
+        {"accessKeyId":"FROMSSO","secretAccessKey":"s","sessionToken":"t","expiration":32503680000000}}"#;
+    // The first keys of the role have a minute left, which is too little to keep them.
+    let mut expiry = [Duration::from_secs(60), Duration::from_secs(3600)].into_iter();
+    let server = Server::start(move |request| {
+        let body = if request.starts_with("GET /sso") {
+            sso_keys.to_owned()
+        } else if request.contains("/sts/aws4_request") {
+            let expiry = (reqsign_core::time::Timestamp::now() + expiry.next().unwrap()).format_rfc3339_zulu();
+            format!(
+                "<AssumeRoleResponse><AssumeRoleResult><Credentials><AccessKeyId>FROMTHEASSUMEDROLE</AccessKeyId>\
+                 <SecretAccessKey>s</SecretAccessKey><SessionToken>t</SessionToken><Expiration>{expiry}</Expiration>\
+                 </Credentials></AssumeRoleResult></AssumeRoleResponse>"
+            )
+        } else {
+            "content".to_owned()
+        };
+        ("200 OK\r\nETag: \"1\"\r\nLast-Modified: Mon, 01 Jan 2024 00:00:00 GMT".into(), body)
+    });
+    let config = format!(
+        "[profile role]\n{ROLE}\nsource_profile = me\n\
+         [profile me]\nsso_session = admin\nsso_account_id = 123456789012\nsso_role_name = Researcher\n\
+         [sso-session admin]\nsso_region = us-east-1\nsso_start_url = https://company.invalid/start\n"
+    );
+    let home = AwsHome::new(server.url(), &config);
+    assert!(home.refusal("role").contains("SSO token cache not found"));
+
+    // `aws sso login` names this file by the SHA-1 of the session's name.
+    let login = r#"{"accessToken": "signed-on", "expiresAt": "2999-01-01T00:00:00Z"}"#;
+    home.write(".aws/sso/cache/d033e22ae348aeb5660fc2140aec35850c4da997.json", login);
+    let store = home.open("role").unwrap();
+    for _ in 0..3 {
+        assert_eq!(store.get("file").unwrap().unwrap(), "content");
+    }
+    let count = |text| server.requests().iter().filter(|request| request.contains(text)).count();
+    assert_eq!(count("x-amz-sso_bearer_token: signed-on"), 1);
+    assert_eq!(count("Credential=FROMSSO/"), 2);
+    assert_eq!(count("Credential=FROMTHEASSUMEDROLE/"), 3);
+}
+
+#[test]
+fn a_profile_may_name_a_program_that_prints_the_keys() {
+    let Some(minio) = Minio::start() else { return };
+    let home = AwsHome::new(format!("http://{}", minio.address()), "");
+    home.write("keys.json", r#"{"Version": 1, "AccessKeyId": "testkey", "SecretAccessKey": "testsecret"}"#);
+    let keys = home.folder.path().join("keys.json");
+    home.write(".aws/config", &format!("[default]\ncredential_process = cat \"{}\"\n", keys.display()));
+    assert!(home.open("").unwrap().create("file", "x".into()).unwrap());
+}
+
+#[test]
+fn profiles_that_cannot_log_in_are_refused_by_name() {
+    let denial = "<ErrorResponse><Error><Code>AccessDenied</Code><Message>hunter2</Message></Error></ErrorResponse>";
+    let server = Server::start(|_| ("403 Forbidden".into(), denial.into()));
+    let config = format!(
+        "[profile me]\naws_access_key_id = key\naws_secret_access_key = secret\n\
+         [profile denied]\n{ROLE}\nsource_profile = me\n\
+         [profile code]\n{ROLE}\nsource_profile = me\nmfa_serial = device\n\
+         [profile circle]\n{ROLE}\nsource_profile = circle\n\
+         [profile orphan]\n{ROLE}\nsource_profile = absent\n\
+         [profile sourceless]\n{ROLE}\n"
+    );
+    let home = AwsHome::new(server.url(), &config);
+    for (profile, cause) in [
+        ("denied", "answered AccessDenied"),
+        ("code", "mfa_serial"),
+        ("circle", "leads back to itself"),
+        ("orphan", "`absent` is missing"),
+        ("sourceless", "needs either source_profile"),
+    ] {
+        let message = home.refusal(profile);
+        assert!(message.contains(cause) && !message.contains("hunter2"), "{profile}: {message}");
+    }
+}
+
+#[test]
+fn googles_external_accounts_are_refused_by_name() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for kind in ["external_account", "external_account_authorized_user", "impersonated_service_account"] {
+        std::fs::write(&file, format!(r#"{{"type": "{kind}"}}"#)).unwrap();
+        let variables = [("GOOGLE_APPLICATION_CREDENTIALS".into(), file.path().display().to_string())];
+        let error = Store::open_with("gs://faces", variables).err().unwrap();
+        assert!(fault::is_refusal(&error) && error.to_string().contains(&format!("`{kind}` are not supported")));
+    }
 }
 
 #[test]
