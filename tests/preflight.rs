@@ -121,3 +121,13 @@ fn one_node_needs_no_options_and_several_are_told_what_they_lack() {
         assert!(code == 2 && log.contains(advice), "{log}");
     }
 }
+
+#[test]
+fn the_links_within_a_node_are_measured_and_judged() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |arguments: &str| finish(start(&mut Command::new(CLUEMAP), &folder, arguments));
+    let (code, verdict, log) = run("--out run --trainers 3 --set batch.global=96 --min-local-gbit 1000000");
+    assert!(verdict["nodes"]["0"]["local_gbit_per_second"].as_f64() > Some(0.0), "{verdict} {log}");
+    assert!(code == 2 && log.contains("all-reduce within the node is slow"), "{log}");
+    assert_eq!(verdict["faults"].as_array().unwrap().len(), 1, "{verdict}");
+}

@@ -32,7 +32,11 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         bind: args.bind.unwrap_or(Ipv4Addr::LOCALHOST.into()),
         wait: Duration::from_secs(args.wait.into()),
         timeout: Duration::from_secs(args.timeout.into()),
-        limits: Limits { share: f64::from(args.slow) / 100.0, gbit_per_second: args.min_gbit.into() },
+        limits: Limits {
+            share: f64::from(args.slow) / 100.0,
+            gbit_per_second: args.min_gbit.into(),
+            local_gbit_per_second: args.min_local_gbit.into(),
+        },
     };
     let verdict = preflight::run(&job, &run_state::store(&job)?.with_patience(STORAGE_TIMEOUT), &options)?;
     output.print(&verdict, || verdict.to_string())?;

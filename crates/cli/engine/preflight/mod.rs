@@ -1,7 +1,7 @@
 //! Checks a cluster before a run, and names the slow or broken node.
 //!
-//! Every node checks itself (`node`), then sums tensors with a few others (`links`). They tell each other the results
-//! through the run's storage (`meeting`), so each can give the whole `verdict`.
+//! Every node checks itself (`node`), then sums tensors within itself and with a few others (`links`). They tell
+//! each other the results through the run's storage (`meeting`), so each can give the whole `verdict`.
 
 mod links;
 mod meeting;
@@ -41,7 +41,15 @@ pub struct Options {
 /// Runs this node's part. `store` is the run's storage.
 pub fn run(job: &Job, store: &Store, options: &Options) -> Result<Verdict> {
     let mut meeting = Meeting::open(store, options)?;
-    let own = Node::check(job, store, &meeting.own_file("probe"), options.name.clone());
+    let mut own = Node::check(job, store, &meeting.own_file("probe"), options.name.clone());
+    let has_gpus = own.gpus > 0;
+    let local_ranks = if has_gpus { own.gflops.len() } else { job.cluster.trainers / options.nodes };
+    if local_ranks > 1 {
+        match links::measure_within(&meeting, local_ranks, has_gpus, options) {
+            Ok(speed) => own.local_gbit_per_second = Some(speed),
+            Err(error) => own.failures.push(format!("all-reduce within the node fails: {error}")),
+        }
+    }
     if options.nodes > 1 {
         tracing::info!("checked this node; waiting for the others");
     }

@@ -19,6 +19,8 @@ pub struct Node {
     pub gpus: usize,
     /// The speed of a large matrix product on each GPU, or on the CPU if there is none.
     pub gflops: Vec<f64>,
+    /// The bandwidth of a sum over all its GPUs, or over its trainers if it has several on the CPU.
+    pub local_gbit_per_second: Option<f64>,
     pub write_mb_per_second: Option<f64>,
     pub read_mb_per_second: Option<f64>,
     pub failures: Vec<String>,

@@ -12,8 +12,10 @@ use crate::preflight::{Link, Node};
 pub struct Limits {
     /// A share of the median over the nodes.
     pub share: f64,
-    /// For links, whatever the others reach.
+    /// For links between nodes, whatever the others reach.
     pub gbit_per_second: f64,
+    /// The same for those within a node.
+    pub local_gbit_per_second: f64,
 }
 
 #[derive(Debug, Serialize)]
@@ -46,8 +48,11 @@ impl Verdict {
         faults.extend(verdict.link_failures(&absent));
         faults.extend(slow_nodes(verdict.device_speeds(), "GFLOP/s", limits.share, 0.0));
         faults.extend(slow_nodes(verdict.link_speeds(), "Gbit/s", limits.share, limits.gbit_per_second));
+        let local_speeds = verdict.node_speeds("all-reduce within the node", |node| node.local_gbit_per_second);
+        faults.extend(slow_nodes(local_speeds, "Gbit/s", limits.share, limits.local_gbit_per_second));
+        let storage_speeds = verdict.node_speeds("reading storage", |node| node.read_mb_per_second);
         // One transfer's speed varies far more than the others do.
-        faults.extend(slow_nodes(verdict.storage_speeds(), "MB/s", limits.share / 4.0, 0.0));
+        faults.extend(slow_nodes(storage_speeds, "MB/s", limits.share / 4.0, 0.0));
         faults.sort_by_key(|(node, _)| *node);
         let name = |node| verdict.nodes.get(&node).map(|known| known.name.clone());
         verdict.faults = faults.into_iter().map(|(node, message)| Fault { node, name: name(node), message }).collect();
@@ -110,10 +115,8 @@ impl Verdict {
         self.devices().filter_map(speed).collect()
     }
 
-    fn storage_speeds(&self) -> Vec<Speed> {
-        let speed = |(&node, known): (&usize, &Node)| {
-            Some(Speed { node, of: "reading storage".to_owned(), value: known.read_mb_per_second? })
-        };
+    fn node_speeds(&self, work: &str, figure: fn(&Node) -> Option<f64>) -> Vec<Speed> {
+        let speed = |(&node, known): (&usize, &Node)| Some(Speed { node, of: work.to_owned(), value: figure(known)? });
         self.nodes.iter().filter_map(speed).collect()
     }
 
@@ -153,16 +156,18 @@ impl fmt::Display for Fault {
 /// A row for each node, with the figures of its slowest device.
 impl fmt::Display for Verdict {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(formatter, "node  GPUs    GFLOP/s  all-reduce Gbit/s  write MB/s  read MB/s  name")?;
+        writeln!(formatter, "node  GPUs    GFLOP/s  all-reduce Gbit/s  within Gbit/s  write MB/s  read MB/s  name")?;
         for (&number, node) in &self.nodes {
             let link = (0..node.gflops.len()).filter_map(|device| self.best_link(number, device)).reduce(f64::min);
-            let figures =
-                [node.gflops.iter().copied().reduce(f64::min), link, node.write_mb_per_second, node.read_mb_per_second];
-            let [gflops, link, write, read] =
-                figures.map(|figure| figure.map_or("-".to_owned(), |figure| format!("{figure:.1}")));
+            let shown = |figure: Option<f64>| figure.map_or("-".to_owned(), |figure| format!("{figure:.1}"));
+            let link = shown(link);
+            let gflops = shown(node.gflops.iter().copied().reduce(f64::min));
+            let local = shown(node.local_gbit_per_second);
+            let write = shown(node.write_mb_per_second);
+            let read = shown(node.read_mb_per_second);
             let gpus = node.gpus;
             let name = &node.name;
-            writeln!(formatter, "{number:<4}{gpus:>6}{gflops:>11}{link:>19}{write:>12}{read:>11}  {name}")?;
+            writeln!(formatter, "{number:<4}{gpus:>6}{gflops:>11}{link:>19}{local:>15}{write:>12}{read:>11}  {name}")?;
         }
         if self.faults.is_empty() { write!(formatter, "No fault was found.") } else { Ok(()) }
     }

@@ -32,9 +32,12 @@ pub struct Args {
     /// A device or a link is slow below this share of the median, and storage below a quarter of that
     #[arg(long, value_name = "PERCENT", default_value_t = 50, value_parser = value_parser!(u8).range(..=100))]
     pub slow: u8,
-    /// A link is also slow below this many Gbit/s
+    /// A link between nodes is also slow below this many Gbit/s
     #[arg(long, value_name = "GBIT", default_value_t = 0)]
     pub min_gbit: u32,
+    /// The same for the links within a node, such as NVLink
+    #[arg(long, value_name = "GBIT", default_value_t = 0)]
+    pub min_local_gbit: u32,
 }
 
 fn word(text: &str) -> Result<String, &'static str> {
