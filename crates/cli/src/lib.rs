@@ -1,7 +1,7 @@
 //! The command line, and all commands that need no tensor.
 //!
 //! Two programs use it. `cluemap` starts without libtorch, and hands the other commands to `cluemap-engine`, whose
-//! source is in `../engine`. Nothing here may use a crate that links libtorch.
+//! source is in `../engine`.
 //!
 //! - To add a command: write `commands/NAME.rs` with `Args`, and list it in [`Command`]. Its `run` goes there too and
 //!   into [`Command::run`], or under `../engine` if it needs tensors.
