@@ -5,8 +5,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 use common::draws::Draws;
-use fast_image_resize::images::{Image, ImageRef};
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::U8x3;
+use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
 
 use crate::crop::side_of;
 
@@ -30,11 +31,11 @@ pub fn crop(pixels: &mut [u8], draws: &mut Draws) -> Result<()> {
     let side = side_of(pixels);
     let (rows, columns) = rectangle(side, 1.0 / 1.3..1.0, 0.9..1.1, draws);
     let original = pixels[rows.start * 3 * side..rows.end * 3 * side].to_vec();
-    let source = ImageRef::new(side as u32, rows.len() as u32, &original, PixelType::U8x3)?;
-    let mut target = Image::from_slice_u8(side as u32, side as u32, pixels, PixelType::U8x3)?;
+    let source = TypedImageRef::<U8x3>::from_buffer(side as u32, rows.len() as u32, &original)?;
+    let mut target = TypedImage::<U8x3>::from_buffer(side as u32, side as u32, pixels)?;
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
     let options = options.crop(columns.start as f64, 0.0, columns.len() as f64, rows.len() as f64);
-    Ok(RESIZER.with_borrow_mut(|resizer| resizer.resize(&source, &mut target, &options))?)
+    Ok(RESIZER.with_borrow_mut(|resizer| resizer.resize_typed(&source, &mut target, &options))?)
 }
 
 /// The rows and columns of a rectangle with a share of the crop's area, and a ratio of width to height.
