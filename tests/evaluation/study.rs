@@ -58,6 +58,26 @@ fn a_study_resumes_and_gives_mean_and_deviation() {
 }
 
 #[test]
+fn parts_train_their_own_runs_side_by_side_and_share_one_table() {
+    let workspace = Workspace::with_data(Sizes { train: 16, dev: 8, test: 8 });
+    workspace.write("study.yaml", "rows: [name: first, name: second, name: third]");
+    let study = |options: &str| workspace.succeed(&format!("study study.yaml --data data --out out {QUICK} {options}"));
+    let has_run = |row: &str| workspace.path(&format!("out/runs/{row}")).exists();
+
+    study("--part 0/2 --max-runs 1");
+    assert_eq!(["first", "second", "third"].map(has_run), [true, false, false]);
+    fs::remove_dir_all(workspace.path("out/runs")).unwrap();
+    // If both parts took one run, the second to come would be refused.
+    std::thread::scope(|scope| {
+        scope.spawn(|| study("--part 0/2"));
+        scope.spawn(|| study("--part 1/2"));
+    });
+    assert_eq!(["first", "second", "third"].map(has_run), [false, true, true]);
+    let table = workspace.read("out/table.md");
+    assert!(!table.contains("runs are done"), "{table}");
+}
+
+#[test]
 fn mistakes_are_refused_before_anything_is_trained() {
     let workspace = Workspace::with_data(Sizes { train: 16, dev: 8, test: 8 });
     let cases = [

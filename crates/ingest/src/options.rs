@@ -72,8 +72,9 @@ pub struct Part {
 }
 
 impl Part {
-    pub(crate) fn owns(self, shard: u32) -> bool {
-        shard % self.count == self.index
+    /// Whether the piece of work with this number, such as a shard, falls to this part.
+    pub fn owns(self, number: u32) -> bool {
+        number % self.count == self.index
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::json;
 use shards::{Dataset, Split};
 
 use crate::commands::{eval, train};
-use crate::study::{self, Overrides, Study, TestSet, Trial};
+use crate::study::{Overrides, Study, TableFiles, TestSet, Trial};
 
 pub fn run(args: Args, output: Output) -> Result<()> {
     let out = args.out.unwrap_or_else(|| format!("{}-study", args.file.file_stem().unwrap_or_default().display()));
@@ -22,14 +22,23 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let in_trial = |trial: &Trial| format!("in the run `{}`", trial.name);
     let fingerprint = |trial| fingerprint(trial).with_context(|| in_trial(trial));
     let fingerprints: Vec<String> = study.trials.iter().map(fingerprint).collect::<Result<_>>()?;
-    let recorded = study.trials.iter().zip(&fingerprints).map(|(trial, data)| trial.recorded(data));
-    let mut results: Vec<Option<Results>> = recorded.collect::<Result<_>>()?;
-    study::save(&study.table(&results), &overrides.out)?;
+    let files = TableFiles::claim(&overrides.out)?;
     study.save_presets(&overrides.out)?;
+    let mut results = vec![None; study.trials.len()];
+    read_new_results(&study, &fingerprints, &mut results)?;
+    // Another part may record a run, and write its table, just before this one writes an older table over it.
+    let save_table = |results: &mut [Option<Results>]| loop {
+        files.write(&study.table(results))?;
+        if !read_new_results(&study, &fingerprints, results)? {
+            return anyhow::Ok(());
+        }
+    };
+    save_table(&mut results)?;
 
     // One row that diverges must not hold up the others.
     let mut failure = None;
-    let pending = Vec::from_iter((0..results.len()).filter(|&index| results[index].is_none()));
+    let own = (0..results.len()).filter(|&index| args.part.owns(index as u32));
+    let pending = Vec::from_iter(own.filter(|&index| results[index].is_none()));
     for index in pending.into_iter().take(args.max_runs.unwrap_or(usize::MAX)) {
         let trial = &study.trials[index];
         tracing::info!("run {} of {}: {}", index + 1, study.trials.len(), trial.name);
@@ -38,7 +47,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
             Err(error) if error.is::<Interrupted>() => return Err(error),
             Err(error) => failure.replace(error).into_iter().for_each(|earlier| tracing::error!("{earlier:#}")),
         }
-        study::save(&study.table(&results), &overrides.out)?;
+        save_table(&mut results)?;
     }
 
     let table = study.table(&results);
@@ -48,6 +57,18 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         json!({ "title": table.title, "rows": table.rows, "notes": table.notes, "runs": Vec::from_iter(runs) });
     output.print(&document, || format!("{}Table: {}/table.html, .md and .csv", table.text(), overrides.out))?;
     failure.map_or(Ok(()), Err)
+}
+
+/// Fills in the results that have been recorded since they were last read. Says whether there were any.
+fn read_new_results(study: &Study, fingerprints: &[String], results: &mut [Option<Results>]) -> Result<bool> {
+    let mut has_new = false;
+    for (index, trial) in study.trials.iter().enumerate() {
+        if results[index].is_none() {
+            results[index] = trial.recorded(&fingerprints[index])?;
+            has_new |= results[index].is_some();
+        }
+    }
+    Ok(has_new)
 }
 
 /// The fingerprint of all the data that a trial is trained and tested on. Refuses data that the trial could not use.

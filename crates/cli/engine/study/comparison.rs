@@ -90,13 +90,27 @@ impl Trial {
     }
 }
 
-/// Writes the table as Markdown, CSV and HTML; or nothing, if one would replace anything but an earlier table.
-pub fn save(table: &Comparison, out: &str) -> Result<()> {
-    let store = Store::open(out)?;
-    let markdown = OutputFile::claim_in(&store, "table.md", "--out", Comparison::is_markdown)?;
-    let csv = OutputFile::claim_in(&store, "table.csv", "--out", Comparison::is_csv)?;
-    let html = OutputFile::claim_in(&store, "table.html", "--out", report::is_page)?;
-    markdown.write(table.markdown().into())?;
-    csv.write(table.csv()?)?;
-    html.write(table.html()?.into()).map(drop)
+/// A study's table as Markdown, CSV and HTML.
+pub struct TableFiles {
+    markdown: OutputFile,
+    csv: OutputFile,
+    html: OutputFile,
+}
+
+impl TableFiles {
+    /// Refuses if one of them would replace anything but an earlier table.
+    pub fn claim(out: &str) -> Result<TableFiles> {
+        let store = Store::open(out)?;
+        Ok(TableFiles {
+            markdown: OutputFile::claim_in(&store, "table.md", "--out", Comparison::is_markdown)?,
+            csv: OutputFile::claim_in(&store, "table.csv", "--out", Comparison::is_csv)?,
+            html: OutputFile::claim_in(&store, "table.html", "--out", report::is_page)?,
+        })
+    }
+
+    pub fn write(&self, table: &Comparison) -> Result<()> {
+        self.markdown.write(table.markdown().into())?;
+        self.csv.write(table.csv()?)?;
+        self.html.write(table.html()?.into()).map(drop)
+    }
 }

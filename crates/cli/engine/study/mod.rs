@@ -7,5 +7,5 @@ mod presets;
 mod trial_record;
 mod values;
 
-pub use comparison::save;
+pub use comparison::TableFiles;
 pub use plan::{Overrides, Study, TestSet, Trial};

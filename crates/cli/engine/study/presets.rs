@@ -28,14 +28,15 @@ impl Presets {
     /// Those of the study at `out`, which may be new.
     pub fn read(out: &str) -> Result<Presets> {
         let store = Store::open(out)?;
+        // Another part of the study may be starting. It stores the presets and then a table, so look in the other order.
+        let has_table = store.size("table.md")?.is_some();
         if let Some(bytes) = store.get(FILE)? {
             return serde_json::from_slice(&bytes).map_err(|error| {
                 refusal!("{out}/{FILE} is damaged ({error}); put back a good copy, or choose another --out")
             });
         }
-        let began_without_them = store.size("table.md")?.is_some();
-        let default = if began_without_them { config::BASE_PRESET } else { config::DEFAULT_PRESET };
-        Ok(Presets { default: default.into(), settings: BTreeMap::new(), began_without_them })
+        let default = if has_table { config::BASE_PRESET } else { config::DEFAULT_PRESET };
+        Ok(Presets { default: default.into(), settings: BTreeMap::new(), began_without_them: has_table })
     }
 
     /// Takes in the presets that are new, and resolves each trial's job again.
@@ -59,7 +60,7 @@ impl Presets {
 }
 
 impl Study {
-    /// Stores the presets. Call it before the first run is trained.
+    /// Stores the presets. Call it before the first table is written.
     pub fn save_presets(&self, out: &str) -> Result<()> {
         Store::open(out)?.put(FILE, serde_json::to_vec_pretty(&self.presets)?.into())
     }

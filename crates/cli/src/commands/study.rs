@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use ingest::Part;
+
 use crate::job_args::SettingArgs;
 
 #[derive(clap::Args)]
@@ -17,6 +19,9 @@ pub struct Args {
     /// Replaces the file's seeds, as in --seeds 0,1,2
     #[arg(long, value_delimiter = ',')]
     pub seeds: Vec<u64>,
+    /// Train one of N parts of the runs, counted from 0 or from 1. The parts may run side by side, and share the table
+    #[arg(long, value_name = "I/N", default_value = "1/1")]
+    pub part: Part,
     /// Train at most so many runs now. With 0, check the study and write the table so far
     #[arg(long, value_name = "N")]
     pub max_runs: Option<usize>,
