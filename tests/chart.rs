@@ -4,7 +4,7 @@ use std::process::{Command, Output};
 
 use serde_json::{Value, json};
 
-const TASKS: [&str; 5] = ["prepare", "preflight", "train", "eval", "study"];
+const TASKS: [&str; 6] = ["prepare", "preflight", "train", "eval", "export", "study"];
 const LARGE: &str = "--values k8s/values/celeba-spoof-64-gpus.yaml";
 
 fn helm(arguments: &str) -> Option<Output> {
@@ -127,6 +127,61 @@ fn arguments_and_variables_reach_the_command_as_typed() {
 }
 
 #[test]
+fn overrides_reach_their_own_role_and_keep_what_the_chart_set() {
+    let overrides = json!({
+        "job": {"metadata": {"labels": {"team": "vision"}}, "spec": {"ttlSecondsAfterFinished": 604800}},
+        "pod": {"spec": {"schedulerName": "volcano", "hostNetwork": true, "shareProcessNamespace": false}},
+        "container": {"securityContext": {"capabilities": {"add": ["IPC_LOCK"]}}, "env": [{"name": "A", "value": "b"}]},
+    });
+    let others = "coordinator.overrides.pod.spec.priorityClassName=high,watchdog.overrides.job.metadata.labels.a=b";
+    let Some(objects) = render(&format!("{LARGE} --set-json trainers.overrides={overrides} --set {others}")) else {
+        return;
+    };
+    let trainers = find(&objects, "Job", "trainers");
+    assert_eq!(trainers["metadata"]["labels"]["team"], "vision");
+    assert_eq!(trainers["metadata"]["labels"]["app.kubernetes.io/component"], "trainers");
+    assert_eq!(trainers["spec"]["ttlSecondsAfterFinished"], 604800);
+    let pod = &trainers["spec"]["template"]["spec"];
+    assert_eq!(pod["schedulerName"], "volcano");
+    assert_eq!(pod["shareProcessNamespace"], false);
+    assert_eq!(pod["dnsPolicy"], "ClusterFirstWithHostNet");
+    assert_eq!(container(trainers)["securityContext"]["capabilities"], json!({"add": ["IPC_LOCK"], "drop": ["ALL"]}));
+    let variables = Vec::from_iter(items(&container(trainers)["env"]).iter().map(|variable| &variable["name"]));
+    assert!(variables.ends_with(&[&json!("CLUEMAP_TOKEN"), &json!("A")]), "{variables:?}");
+    let ingress = &find(&objects, "NetworkPolicy", "")["spec"]["ingress"];
+    assert!(items(ingress).contains(&json!({"ports": [{"protocol": "TCP", "port": 7400}]})));
+
+    let coordinator = find(&objects, "Job", "coordinator");
+    assert_eq!(coordinator["spec"]["template"]["spec"]["priorityClassName"], "high");
+    assert_eq!(container(coordinator)["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
+    assert_eq!(find(&objects, "Job", "watchdog")["metadata"]["labels"]["a"], "b");
+}
+
+#[test]
+fn tls_is_on_unless_it_is_turned_off_and_trainers_get_no_key() {
+    let tls_volume = |objects: &[Value]| {
+        let volumes = &find(objects, "Job", "trainers")["spec"]["template"]["spec"]["volumes"];
+        items(volumes).iter().find(|volume| volume["name"] == "tls").map(|volume| volume["secret"].clone())
+    };
+    let Some(objects) = render(LARGE) else { return };
+    let expected = json!({"secretName": "faces-tls", "items": [{"key": "ca.crt", "path": "ca.crt"}]});
+    assert_eq!(tls_volume(&objects), Some(expected));
+    assert!(find(&objects, "Secret", "faces-tls")["data"]["tls.key"].is_string());
+    assert_eq!(tls_volume(&render(&format!("{LARGE} --set tls.secret=own")).unwrap()).unwrap()["secretName"], "own");
+    assert_eq!(tls_volume(&render(&format!("{LARGE} --set tls.enabled=false")).unwrap()), None);
+}
+
+#[test]
+fn without_the_watchdog_kubernetes_itself_fails_a_refused_job() {
+    let Some(objects) = render(&format!("{LARGE} --set watchdog.enabled=false")) else { return };
+    for role in ["coordinator", "trainers"] {
+        let rule = &find(&objects, "Job", role)["spec"]["podFailurePolicy"]["rules"][0];
+        assert_eq!(rule["action"], "FailJob");
+        assert_eq!(rule["onExitCodes"]["values"], json!([2]));
+    }
+}
+
+#[test]
 fn mistakes_in_the_values_are_refused_by_name() {
     for (mistake, message) in [
         ("trainers.gpu=8", "gpu"),
@@ -136,6 +191,8 @@ fn mistakes_in_the_values_are_refused_by_name() {
         ("job.out=/tmp/run", "no other pod would see"),
         ("job.cluster.trainers=8", "leave out job.cluster.trainers"),
         ("task=prepare,prepare.source=", "set prepare.source"),
+        ("task=export,export.out=/tmp/model", "no other pod would see"),
+        ("trainers.overrides.pod.schedulerName=volcano", "schedulerName"),
         ("task=study", "--set-file study.file"),
     ] {
         let Some(output) = helm(&format!("template faces k8s/chart {LARGE} --set {mistake}")) else { return };

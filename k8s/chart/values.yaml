@@ -1,4 +1,4 @@
-# What this release does now: prepare, preflight, train, eval or study.
+# What this release does now: prepare, preflight, train, eval, export or study.
 task: train
 # A Job that has ended stays ended. Raise this to run the same task again; a run resumes.
 attempt: 1
@@ -55,7 +55,9 @@ token:
   # A Secret with the key `token`, of at least 16 characters. Empty generates one, and keeps it through upgrades.
   secret: ""
 tls:
-  # A Secret with tls.crt, tls.key and ca.crt, for the name RELEASE-coordinator. Empty means no TLS.
+  # Makes a certificate for the coordinator, and keeps it through upgrades.
+  enabled: true
+  # Your own Secret in its place, with tls.crt, tls.key and ca.crt, for the name RELEASE-coordinator.
   secret: ""
 
 coordinator:
@@ -66,11 +68,18 @@ coordinator:
   affinity: {}
   # Failures borne per pod, besides preemptions and deletions.
   backoffLimit: 6
+  # Any other field of this role's Job, of its pod template or of its container, as Kubernetes spells it.
+  # Maps are merged into the chart's, lists are added to the chart's, and other values replace the chart's.
+  #   job: {metadata: {labels: {team: vision}}, spec: {ttlSecondsAfterFinished: 86400}}
+  #   pod: {spec: {priorityClassName: high}}
+  #   container: {securityContext: {readOnlyRootFilesystem: false}}
+  overrides: {}
 
-# preflight runs on the same pods. eval and study run on one such pod.
+# preflight, eval, export and study run on such pods too.
 trainers:
   pods: 1
   # Per pod, with a process each. 0 trains on the CPU, with one process per pod.
+  # Give a pod all of its node's GPUs: those of different pods cannot use NVLink, even on one node.
   gpus: 1
   gpuResource: nvidia.com/gpu
   # RDMA devices per pod, by their device plugin's name, such as {rdma/hca_shared_devices_a: 1}.
@@ -91,6 +100,8 @@ trainers:
   priorityClassName: ""
   # A Kueue LocalQueue.
   queue: ""
+  # As coordinator.overrides.
+  overrides: {}
 
 prepare:
   # The download: a storage URL, or a path under /raw.
@@ -108,6 +119,8 @@ prepare:
   tolerations: []
   affinity: {}
   backoffLimit: 6
+  # As coordinator.overrides.
+  overrides: {}
 
 preflight:
   # Further arguments of `cluemap preflight`, such as [--min-gbit, "100"].
@@ -117,15 +130,26 @@ eval:
   # Further arguments of `cluemap eval`, such as [--data, s3://bucket/other].
   args: []
 
+export:
+  # Where the model goes. Empty means the folder `export` in job.out.
+  out: ""
+  # Further arguments of `cluemap export`, such as [--bpcer, "0.01"].
+  args: []
+
 study:
+  # They share out the study's runs. Each trains one at a time, on all of its GPUs.
+  pods: 1
   # The text of a study file: pass --set-file study.file=FILE. The settings of `job` override its own, and job.out holds its runs.
   file: ""
   # Further arguments of `cluemap study`.
   args: []
 
-# When the coordinator's Job or the trainers' fails, it ends the other. It may read and patch only those two.
+# Ends a run's two Jobs when one has failed, and so lets them replace the pods of a lost node.
+# It may read and patch those two, and list the namespace's pods. It is placed like the coordinator.
 watchdog:
   enabled: true
+  # As coordinator.overrides.
+  overrides: {}
 
 networkPolicy:
   enabled: true

@@ -19,6 +19,7 @@ job:
 
 trainers:
   pods: 8
+  # A pod for each node, since GPUs of different pods cannot use NVLink.
   gpus: 8
   resources:
     # The disk holds the cache, of job.cache.gib.

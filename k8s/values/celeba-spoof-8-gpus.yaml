@@ -19,6 +19,7 @@ job:
 
 trainers:
   pods: 1
+  # One pod with all 8, since GPUs of different pods cannot use NVLink.
   gpus: 8
   resources:
     # The disk holds the cache, of job.cache.gib.

@@ -62,6 +62,15 @@ valueFrom:
   secretKeyRef: {name: {{ .Values.token.secret | default (printf "%s-token" .Release.Name) | quote }}, key: token}
 {{- end }}
 
+{{/* The Secret with the coordinator's certificate. Empty means no TLS. */}}
+{{- define "cluemap.tlsSecret" -}}
+{{- if .Values.tls.secret }}
+{{- .Values.tls.secret }}
+{{- else if .Values.tls.enabled }}
+{{- .Release.Name }}-tls
+{{- end }}
+{{- end }}
+
 {{/* Any value as a quoted argument or variable. Kubernetes would expand $(NAME) in it, and turn $$ into $. */}}
 {{- define "cluemap.text" -}}
 {{- kindIs "string" . | ternary . (toJson .) | replace "$" "$$" | quote }}

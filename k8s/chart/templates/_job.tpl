@@ -3,10 +3,16 @@ Every Job of the chart but the watchdog. It takes a dict:
   root, component
   place      the group of values that places and sizes the pods
   pods       makes it an Indexed Job
-  settings   YAML with the container's `args`, and optionally `env`, `container`, `pod`, `volumes` and `volumeMounts`
+  settings   YAML with the container's `args`, and optionally `env`, `container`, `volumes` and `volumeMounts`
   once       no pod is retried, and none is ended because another failed
+  separate   when one pod fails for good, the others still finish
+  watched    the watchdog decides when it has failed
 */}}
 {{- define "cluemap.job" -}}
+{{- include "cluemap.override" (list (include "cluemap.plainJob" .) .place.overrides) }}
+{{- end }}
+
+{{- define "cluemap.plainJob" -}}
 {{- $root := .root }}
 {{- $values := $root.Values }}
 {{- $place := .place }}
@@ -30,28 +36,7 @@ spec:
   completions: {{ . }}
   parallelism: {{ . }}
   {{- end }}
-  {{- if .once }}
-  backoffLimitPerIndex: 0
-  {{- else }}
-  {{- if .pods }}
-  # The pause before a replacement doubles with each failure, ignored ones too. This counts them per pod.
-  backoffLimitPerIndex: {{ $place.backoffLimit }}
-  maxFailedIndexes: 0
-  {{- else }}
-  backoffLimit: {{ $place.backoffLimit }}
-  {{- end }}
-  podFailurePolicy:
-    rules:
-      # The user must change something.
-      - action: FailJob
-        onExitCodes: {containerName: cluemap, operator: In, values: [2]}
-      # Preempted, evicted or drained.
-      - action: Ignore
-        onPodConditions: [{type: DisruptionTarget, status: "True"}]
-      # Deleted, and left in good order.
-      - action: Ignore
-        onExitCodes: {operator: In, values: [143]}
-  {{- end }}
+  {{- include "cluemap.failures" . | nindent 2 }}
   template:
     metadata:
       labels:
@@ -69,9 +54,6 @@ spec:
       serviceAccountName: {{ include "cluemap.account" $root | quote }}
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: {{ $values.trainers.graceSeconds }}
-      {{- with $settings.pod }}
-      {{- toYaml . | nindent 6 }}
-      {{- end }}
       containers:
         - name: cluemap
           {{- include "cluemap.container" $root | nindent 10 }}
@@ -115,6 +97,35 @@ spec:
         {{- with concat ($settings.volumes | default list) $values.volumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- end }}
+
+{{/* Which pods of a Job are replaced, and when the Job fails. Takes the dict of `cluemap.job`. */}}
+{{- define "cluemap.failures" -}}
+{{- /* The pause before a replacement doubles with each failure, ignored ones too. This counts them for each pod. */}}
+{{- $limit := .pods | empty | ternary "backoffLimit" "backoffLimitPerIndex" }}
+{{- if .once }}
+{{ $limit }}: 0
+{{- else if .watched }}
+{{- /* A pod on a lost node stays Terminating. Only a Job without a podFailurePolicy replaces such a pod. */}}
+podReplacementPolicy: TerminatingOrFailed
+{{ $limit }}: 1000000
+{{- else }}
+{{ $limit }}: {{ .place.backoffLimit }}
+{{- if and .pods (not .separate) }}
+maxFailedIndexes: 0
+{{- end }}
+podFailurePolicy:
+  rules:
+    # The user must change something.
+    - action: {{ .separate | empty | ternary "FailJob" "FailIndex" }}
+      onExitCodes: {containerName: cluemap, operator: In, values: [2]}
+    # Preempted, evicted or drained.
+    - action: Ignore
+      onPodConditions: [{type: DisruptionTarget, status: "True"}]
+    # Deleted, and left in good order.
+    - action: Ignore
+      onExitCodes: {operator: In, values: [143]}
+{{- end }}
 {{- end }}
 
 {{/* What every pod has. Takes (list ROOT PLACE). */}}

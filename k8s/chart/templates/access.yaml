@@ -8,6 +8,24 @@ metadata:
 data:
   token: {{ lookup "v1" "Secret" .Release.Namespace $name | dig "data" "token" (randAlphaNum 40 | b64enc) | quote }}
 {{- end }}
+{{- if and .Values.tls.enabled (not .Values.tls.secret) }}
+{{- $name := include "cluemap.tlsSecret" . }}
+{{- $files := lookup "v1" "Secret" .Release.Namespace $name | dig "data" dict }}
+{{- if not $files }}
+{{- /* The trainers trust this one certificate, so it is its own authority. */}}
+{{- $host := printf "%s-coordinator" .Release.Name }}
+{{- $made := genSelfSignedCertWithKey $host nil (list $host) 3650 (genPrivateKey "ecdsa") }}
+{{- $files = dict "tls.crt" (b64enc $made.Cert) "tls.key" (b64enc $made.Key) "ca.crt" (b64enc $made.Cert) }}
+{{- end }}
+---
+apiVersion: v1
+kind: Secret
+type: kubernetes.io/tls
+metadata:
+  name: {{ $name }}
+  labels: {{- include "cluemap.labels" . | nindent 4 }}
+data: {{ toJson $files }}
+{{- end }}
 {{- if not .Values.serviceAccount.name }}
 ---
 apiVersion: v1
@@ -39,5 +57,9 @@ spec:
         {{- range until (include "cluemap.processesPerPod" $ | int) }}
         - {protocol: TCP, port: {{ add 9400 . }}}
         {{- end }}
+    {{- end }}
+    {{- if dig "overrides" "pod" "spec" "hostNetwork" false .Values.trainers }}
+    # Trainers on their node's network match no selector. The coordinator still demands its token.
+    - ports: [{protocol: TCP, port: 7400}]
     {{- end }}
 {{- end }}

@@ -5,11 +5,11 @@ args:
   - --listen=0.0.0.0:7400
   - --trainers={{ include "cluemap.processes" . }}
   - --set=metrics.address=0.0.0.0:9400
-  {{- if .Values.tls.secret }}
+  {{- with include "cluemap.tlsSecret" . }}
   - --tls-cert=/tls/tls.crt
   - --tls-key=/tls/tls.key
 volumeMounts: [{name: tls, mountPath: /tls, readOnly: true}]
-volumes: [{name: tls, secret: {secretName: {{ quote .Values.tls.secret }}}}]
+volumes: [{name: tls, secret: {secretName: {{ quote . }}}}]
   {{- end }}
 env:
   - {{- include "cluemap.tokenVariable" . | nindent 4 }}
@@ -22,7 +22,7 @@ container:
 
 {{- if eq .Values.task "train" }}
 {{- include "cluemap.job" (dict "root" . "component" "coordinator" "place" .Values.coordinator
-      "settings" (include "cluemap.coordinator" .)) }}
+      "watched" .Values.watchdog.enabled "settings" (include "cluemap.coordinator" .)) }}
 ---
 apiVersion: v1
 kind: Service

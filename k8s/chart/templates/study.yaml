@@ -6,9 +6,10 @@
 {{- $arguments = concat $arguments (list "--set" (printf "%s=%s" $key (kindIs "string" $value | ternary $value (toJson $value)))) }}
 {{- end }}
 args: {{- include "cluemap.arguments" (concat $arguments .Values.study.args) }}
+- --part=$(JOB_COMPLETION_INDEX)/{{ .Values.study.pods }}
 {{- end }}
 
 {{- if eq .Values.task "study" }}
-{{- include "cluemap.job" (dict "root" . "component" "study" "place" .Values.trainers
-      "settings" (include "cluemap.study" .)) }}
+{{- include "cluemap.job" (dict "root" . "component" "study" "place" .Values.trainers "pods" .Values.study.pods
+      "separate" true "settings" (include "cluemap.study" .)) }}
 {{- end }}

@@ -1,6 +1,4 @@
-{{- if and (eq .Values.task "train") .Values.watchdog.enabled }}
-{{- $account := printf "%s-watchdog" .Release.Name }}
-{{- $jobs := list (include "cluemap.name" (list . "coordinator")) (include "cluemap.name" (list . "trainers")) }}
+{{- define "cluemap.watchdog" -}}
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -9,7 +7,8 @@ metadata:
     {{- include "cluemap.labels" . | nindent 4 }}
     app.kubernetes.io/component: watchdog
 spec:
-  backoffLimit: 20
+  # The run needs it to the end, and each preemption of its pod counts.
+  backoffLimit: 1000000
   template:
     metadata:
       labels:
@@ -18,16 +17,26 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       {{- include "cluemap.pod" (list . .Values.coordinator) | nindent 6 }}
-      serviceAccountName: {{ $account }}
+      serviceAccountName: {{ .Release.Name }}-watchdog
       containers:
         - name: watchdog
           {{- include "cluemap.container" . | nindent 10 }}
           command: [sh, -c]
-          args:
-            {{- include "cluemap.arguments" (concat (list (.Files.Get "files/watchdog.sh") "watchdog") $jobs) | indent 12 }}
+          args: {{- include "cluemap.arguments" (list (.Files.Get "files/watchdog.sh")) | indent 12 }}
+          env:
+            - {name: COORDINATOR, value: {{ include "cluemap.name" (list . "coordinator") }}}
+            - {name: COORDINATOR_LIMIT, value: "{{ int .Values.coordinator.backoffLimit }}"}
+            - {name: TRAINERS, value: {{ include "cluemap.name" (list . "trainers") }}}
+            - {name: TRAINERS_LIMIT, value: "{{ int .Values.trainers.backoffLimit }}"}
           resources:
             requests: {cpu: 10m, memory: 32Mi}
-            limits: {cpu: 200m, memory: 64Mi}
+            limits: {cpu: 200m, memory: 256Mi}
+{{- end }}
+
+{{- if and (eq .Values.task "train") .Values.watchdog.enabled }}
+{{- $account := printf "%s-watchdog" .Release.Name }}
+{{- $jobs := list (include "cluemap.name" (list . "coordinator")) (include "cluemap.name" (list . "trainers")) }}
+{{- include "cluemap.override" (list (include "cluemap.watchdog" .) .Values.watchdog.overrides) }}
 ---
 apiVersion: v1
 kind: ServiceAccount
@@ -42,6 +51,7 @@ metadata:
   labels: {{- include "cluemap.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [batch], resources: [jobs], resourceNames: {{ toJson $jobs }}, verbs: [get, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
