@@ -66,7 +66,9 @@ impl Bench<'_> {
         let mut value = input.shallow_clone();
         for (layer, parameters) in chain.layers() {
             let output = self.run(layer, &value, Kind::BFloat16, Forms::default()).0;
-            if let Some((form, parameters)) = fused::gpu_form(layer).zip(parameters) {
+            // A frozen layer that takes pixels has no backward pass to try.
+            let has_gradients = value.kind() != Kind::Uint8 || !parameters.is_empty();
+            if let Some(form) = fused::gpu_form(layer).filter(|_| has_gradients) {
                 self.try_layer(layer, form, parameters, &value, &output.randn_like());
             }
             value = output;

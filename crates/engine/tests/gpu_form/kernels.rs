@@ -82,6 +82,24 @@ fn every_fused_form_passes_its_trial() {
 }
 
 #[test]
+fn the_fused_forms_pass_their_trials_on_other_encoders_and_with_frozen_layers() {
+    let _device = device();
+    let cases = [
+        ("model.encoder=vit_nano model.size=48", "global_attention"),
+        ("model.encoder=vit_nano model.size=48 model.lora=2", "global_attention"),
+        ("model.encoder=vit_nano model.size=48 model.freeze=0.5", "mlp"),
+        ("model.lora=2", "attention"),
+        ("model.encoder=mobilenetv4_s model.size=96 model.freeze=0.8", "mobilenet"),
+    ];
+    for (case, form) in cases {
+        let settings = format!("precision=bf16 batch.global=2 model.drop_path=0.3 loss.pixel=0 {case}");
+        let trials = engine(&job(&Vec::from_iter(settings.split(' '))), false).enable_fast_step().unwrap();
+        assert!(trials.iter().any(|trial| trial.form.name() == form), "{case}");
+        assert!(trials.iter().all(|trial| trial.agrees()), "{case}: {trials:#?}");
+    }
+}
+
+#[test]
 fn layer_norm_matches_at_any_width() {
     let _device = device();
     let (cpu_factors, factors) = factors();

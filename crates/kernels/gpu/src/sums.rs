@@ -12,6 +12,11 @@ pub struct Destination {
 }
 
 impl Destination {
+    pub fn write(&self, values: &Tensor) {
+        let mut place = self.place.shallow_clone();
+        if self.accumulate { place += values } else { place.copy_(values) }
+    }
+
     /// Receives the sum of each column of `partials`, from `first_column` on.
     pub(crate) fn sum_rows(&self, partials: &Tensor, first_column: usize) {
         let (rows, stride) = partials.size2().map(|(rows, stride)| (rows as usize, stride as usize)).unwrap();

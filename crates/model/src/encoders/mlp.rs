@@ -27,6 +27,10 @@ pub fn scaled(branch: Tensor, scale: Option<&Parameter>, pass: &Pass) -> Tensor 
     if let Some(scale) = scale { branch * pass.operand(scale) } else { branch }
 }
 
+pub fn quick_gelu(values: &Tensor) -> Tensor {
+    (values * 1.702).sigmoid() * values
+}
+
 pub struct Mlp {
     pub norm: LayerNorm,
     pub expand: Linear,
@@ -52,7 +56,7 @@ impl Mlp {
 impl Layer for Mlp {
     fn forward(&self, tokens: &Tensor, pass: &Pass) -> Tensor {
         let hidden = self.expand.forward(&self.norm.forward(tokens, pass), pass);
-        let hidden = if self.has_quick_gelu { (&hidden * 1.702).sigmoid() * hidden } else { hidden.gelu("none") };
+        let hidden = if self.has_quick_gelu { quick_gelu(&hidden) } else { hidden.gelu("none") };
         let branch = scaled(self.contract.forward(&hidden, pass), self.scale.as_ref(), pass);
         pass.add_branch(tokens, &branch, self.drop_path)
     }

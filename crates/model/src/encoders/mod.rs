@@ -2,7 +2,7 @@
 
 mod interface;
 pub(crate) mod mlp;
-mod mobilenet;
+pub mod mobilenet;
 pub(crate) mod pixels;
 mod regrid;
 pub(crate) mod swin;

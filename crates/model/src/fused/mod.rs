@@ -3,7 +3,9 @@
 
 #[cfg(target_arch = "x86_64")]
 mod cpu;
+mod folded;
 mod gpu;
+mod mobilenet;
 
 use tch::{Kind, Tensor};
 

@@ -29,7 +29,9 @@ pub enum Form {
     LayerNorm,
     Merge,
     Attention,
+    GlobalAttention,
     Mlp,
+    MobileNet,
     DecoderStem,
     DecoderBlock,
 }
@@ -41,7 +43,9 @@ impl Form {
             Form::LayerNorm => "layer_norm",
             Form::Merge => "merge",
             Form::Attention => "attention",
+            Form::GlobalAttention => "global_attention",
             Form::Mlp => "mlp",
+            Form::MobileNet => "mobilenet",
             Form::DecoderStem => "decoder_stem",
             Form::DecoderBlock => "decoder_block",
         }
@@ -53,6 +57,8 @@ impl Form {
 pub struct Forms(u32);
 
 impl Forms {
+    pub const ALL: Forms = Forms(u32::MAX);
+
     pub fn contains(self, form: Form) -> bool {
         self.0 & 1 << form as u32 != 0
     }

@@ -32,7 +32,7 @@ struct Link {
     /// The parameters that the layer declared, and the offset at which they start.
     parameters: Arc<[Parameter]>,
     offset: usize,
-    /// Whether it has frozen tensors, which the backward pass of a fused form cannot leave out.
+    /// Whether it has frozen tensors, which the backward pass of a CPU's fused form cannot leave out.
     has_frozen: bool,
 }
 
@@ -59,9 +59,9 @@ impl Chain {
         self.links.push(Link { layer, parameters: layout.parameters_from(offset).into(), offset, has_frozen });
     }
 
-    /// Each layer with its parameters, or with `None` if some of them are frozen.
-    pub(crate) fn layers(&self) -> impl Iterator<Item = (&dyn Layer, Option<&[Parameter]>)> {
-        self.links.iter().map(|link| (link.layer.as_ref(), (!link.has_frozen).then_some(link.parameters.as_ref())))
+    /// Each layer with those of its parameters that train.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = (&dyn Layer, &[Parameter])> {
+        self.links.iter().map(|link| (link.layer.as_ref(), link.parameters.as_ref()))
     }
 
     pub(crate) fn forward(&self, input: &Tensor, pass: &Pass, fused_forms: FusedForms) -> (Tensor, Trail) {
@@ -72,8 +72,7 @@ impl Chain {
         for Link { layer, parameters, offset, has_frozen } in &self.links {
             is_before_training &= parameters.is_empty();
             pass.is_before_training.set(is_before_training);
-            // A GPU's forms are tried only on layers that train.
-            let may_fuse = !has_frozen || is_before_training && pass.arithmetic.fused;
+            let may_fuse = !has_frozen || is_before_training || !pass.arithmetic.fused;
             let fused = may_fuse.then(|| fused_forms(layer.as_ref(), &value, pass)).flatten();
             let is_fused = fused.is_some();
             let (output, backward) =

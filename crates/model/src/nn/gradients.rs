@@ -33,8 +33,11 @@ impl<'a> Gradients<'a> {
         Gradients::new(self.flat, GradientMode::Accumulate)
     }
 
-    /// A parameter that is used in several places gets the sum of their gradients.
+    /// A parameter that is used in several places gets the sum of their gradients. A frozen one has none.
     pub(crate) fn write(&self, parameter: &Parameter, gradient: &Tensor) {
+        if parameter.is_frozen {
+            return;
+        }
         let mut place = parameter.within(self.flat);
         if self.claim(parameter) { place.copy_(gradient) } else { place += gradient }
     }

@@ -6,12 +6,12 @@ use crate::nn::{BatchNorm, Convolution, Init, Layer, Layout, Mask, Parameter, Pa
 
 /// A convolution and its BatchNorm, and then a ReLU unless it is taken off.
 pub struct Unit {
-    filter: Filter,
-    norm: BatchNorm,
-    has_relu: bool,
+    pub filter: Filter,
+    pub norm: BatchNorm,
+    pub has_relu: bool,
 }
 
-enum Filter {
+pub enum Filter {
     Full(Convolution),
     /// Each channel has a kernel of its own.
     Depthwise {
@@ -50,9 +50,9 @@ impl Unit {
     }
 }
 
-impl Layer for Unit {
+impl Layer for Filter {
     fn forward(&self, input: &Tensor, pass: &Pass) -> Tensor {
-        let filtered = match &self.filter {
+        match self {
             Filter::Full(convolution) => convolution.forward(input, pass),
             Filter::Depthwise { weight, stride } => {
                 let channels = weight.shape[0];
@@ -61,8 +61,13 @@ impl Layer for Unit {
                 let planes = planes.conv2d(&pass.operand(weight), None::<Tensor>, *stride, padding, 1, channels);
                 planes.permute([0, 2, 3, 1]).contiguous()
             }
-        };
-        let normalised = self.norm.forward(&filtered, pass);
+        }
+    }
+}
+
+impl Layer for Unit {
+    fn forward(&self, input: &Tensor, pass: &Pass) -> Tensor {
+        let normalised = self.norm.forward(&self.filter.forward(input, pass), pass);
         if self.has_relu { normalised.relu() } else { normalised }
     }
 }

@@ -1,6 +1,6 @@
 //! MobileNetV4, up to its last feature map. Values are `[images, side, side, channels]`.
 
-mod layers;
+pub mod layers;
 mod sizes;
 
 use common::hub::HubFile;

@@ -6,6 +6,7 @@ use super::kernels;
 use super::kernels::rows::{self, Selection};
 use super::linear::LinearKernels;
 use crate::encoders::vit::layers::attend;
+use crate::fused::folded::{Folded, weight_and_bias};
 use crate::nn::{Backward, GradientMode, Gradients, LayerNorm, Linear, Mask, Parameter, Pass};
 
 /// A branch runs on groups of images with about this many values, so that what lies between its steps stays in cache.
@@ -75,37 +76,6 @@ fn attend_rows(qkv: &Tensor, tokens: i64) -> Tensor {
     attend(&qkv.unflatten(0, [-1, tokens])).flatten(0, 1).contiguous()
 }
 
-/// A linear layer with a scale multiplied into it, in flat weights of its own.
-struct Folded {
-    layer: Linear,
-    weights: Tensor,
-}
-
-impl Folded {
-    fn new(layer: &Linear, scale: &Parameter, weights: &Tensor) -> Folded {
-        let [weight, bias] = weight_and_bias(layer);
-        let scale = scale.within(weights);
-        let scaled_weight = weight.within(weights) * scale.unsqueeze(1);
-        let weights = Tensor::cat(&[scaled_weight.flatten(0, 1), bias.within(weights) * scale], 0);
-        let bias = Some(Parameter { offset: weight.length(), ..bias.clone() });
-        Folded { layer: Linear { weight: Parameter { offset: 0, ..weight.clone() }, bias, adapter: None }, weights }
-    }
-
-    /// From the gradients of the folded weights to those of the layer and the scale that were folded.
-    fn unfold(&self, gradients: &Tensor, layer: &Linear, scale: &Parameter, weights: &Tensor, to: &Gradients) {
-        let [of_weight, of_bias] = weight_and_bias(&self.layer).map(|parameter| parameter.within(gradients));
-        let [weight, bias] = weight_and_bias(layer);
-        let through_weight = (&of_weight * weight.within(weights)).sum_dim_intlist(1, false, None);
-        to.write(scale, &(through_weight + &of_bias * bias.within(weights)));
-        to.write(weight, &(of_weight * scale.within(weights).unsqueeze(1)));
-        to.write(bias, &(of_bias * scale.within(weights)));
-    }
-}
-
-fn weight_and_bias(layer: &Linear) -> [&Parameter; 2] {
-    [&layer.weight, layer.bias.as_ref().expect("a branch's layers have biases")]
-}
-
 impl Branch {
     pub fn run(self, tokens: &Tensor, groups: Groups, pass: &Pass) -> (Tensor, Backward) {
         let weights = pass.weights;
@@ -144,7 +114,7 @@ impl Branch {
     }
 
     fn fold(&self, weights: &Tensor) -> Option<Folded> {
-        self.scale.as_ref().map(|scale| Folded::new(&self.second, scale, weights))
+        self.scale.as_ref().map(|scale| Folded::new(&self.second, Some(scale), weights))
     }
 
     /// Adds the branch's share to `gradient`, which passes through the residual connection as it is.
@@ -202,8 +172,8 @@ impl Branch {
             let from_norm = norm.backward(tokens, rows, &first_back.apply(&hidden_gradient), Some(&gradient));
             to.write(&self.norm.weight.with_bias(), &from_norm);
         }
-        if let Some(((sums, folded), scale)) = folded.zip(self.scale.as_ref()) {
-            folded.unfold(&sums, &self.second, scale, weights, to);
+        if let Some((sums, folded)) = folded {
+            folded.unfold(&sums, to);
         }
         gradient
     }

@@ -128,15 +128,15 @@ impl Convolver {
 }
 
 /// A BatchNorm with its input and that input's statistics.
-struct Measured {
+pub struct Measured {
     kernel: batch_norm::BatchNorm,
     parameters: Parameter,
     input: Tensor,
 }
 
 impl Measured {
-    fn new(norm: &BatchNorm, input: Tensor, pass: &Pass) -> Measured {
-        let statistics = match pass.training {
+    pub fn new(norm: &BatchNorm, input: Tensor, pass: &Pass) -> Measured {
+        let statistics = match pass.training.filter(|_| !norm.weight.is_frozen) {
             None => pass.buffer(norm.running).view([1, 2, -1]),
             Some(training) => {
                 let statistics = batch_norm::measure(&input, training.lanes as usize);
@@ -154,12 +154,12 @@ impl Measured {
         Measured { kernel, parameters, input }
     }
 
-    fn apply(&self, residual: Option<&Tensor>, relu: bool) -> Tensor {
+    pub fn apply(&self, residual: Option<&Tensor>, relu: bool) -> Tensor {
         self.kernel.forward(&self.input, residual, relu)
     }
 
     /// The input's gradient. If a ReLU followed, `gradient` is also carried back through that, in place.
-    fn backward(self, gradient: &Tensor, relu_output: Option<&Tensor>, to: &Gradients) -> Tensor {
+    pub fn backward(self, gradient: &Tensor, relu_output: Option<&Tensor>, to: &Gradients) -> Tensor {
         to.write(&self.parameters, &self.kernel.backward(&self.input, gradient, relu_output));
         self.input
     }

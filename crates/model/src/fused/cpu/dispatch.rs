@@ -4,8 +4,9 @@ use std::any::Any;
 
 use tch::Tensor;
 
-use super::{decoder, linear, transformer};
+use super::{decoder, linear, mobilenet, transformer};
 use crate::encoders::mlp::Mlp;
+use crate::encoders::mobilenet::layers as mobile;
 use crate::encoders::pixels::Patches;
 use crate::encoders::swin::layers::{Attention, Merge};
 use crate::encoders::vit;
@@ -28,6 +29,11 @@ pub fn run(layer: &dyn Any, input: &Tensor, pass: &Pass) -> Option<(Tensor, Back
         Some(transformer::global_attention(layer, input, pass))
     } else if let Some(layer) = layer.downcast_ref::<Mlp>() {
         (!layer.has_quick_gelu).then(|| transformer::mlp(layer, input, pass))
+    } else if let Some(layer) = layer.downcast_ref::<mobile::Unit>() {
+        mobilenet::fits(layer).then(|| mobilenet::unit(layer, input, pass))
+    } else if let Some(layer) = layer.downcast_ref::<mobile::Block>() {
+        let fits = layer.units.iter().all(mobilenet::fits);
+        fits.then(|| crate::fused::mobilenet::block(layer, input, pass, mobilenet::unit))
     } else if let Some(layer) = layer.downcast_ref::<Stem>() {
         decoder::stem(layer, input, pass)
     } else if let Some(layer) = layer.downcast_ref::<Block>() {

@@ -13,6 +13,7 @@ mod avx512 {
     mod decoder;
     pub mod dispatch;
     mod linear;
+    mod mobilenet;
     mod transformer;
 }
 
@@ -24,6 +25,7 @@ mod avx2 {
     mod decoder;
     pub mod dispatch;
     mod linear;
+    mod mobilenet;
     mod transformer;
 }
 

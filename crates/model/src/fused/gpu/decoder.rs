@@ -75,7 +75,7 @@ impl Convolved {
     fn forward(layer: &Convolution, input: &Tensor, pass: &Pass) -> (Tensor, Convolved) {
         let Convolution { weight, side, stride, .. } = layer;
         if *side == 1 {
-            let (output, product) = Product::forward(weight, None, sampled(input, *stride).contiguous(), pass);
+            let (output, product) = Product::forward(weight, None, sampled(input, *stride).contiguous(), pass.weights);
             (output, Convolved::Pointwise { product, stride: *stride })
         } else if *stride == 1 && fourier::pays(input, &weight.shape) {
             let (output, spectra) = fourier::forward(input, &weight.within(pass.weights));
@@ -108,13 +108,13 @@ fn sampled(images: &Tensor, stride: i64) -> Tensor {
     images.slice(1, 0, None, stride).slice(2, 0, None, stride)
 }
 
-struct Measured {
+pub struct Measured {
     normalised: batch_norm::Normalised,
     parameters: Parameter,
 }
 
 impl Measured {
-    fn forward(layer: &BatchNorm, input: Tensor, then: Then, pass: &Pass) -> (Tensor, Measured) {
+    pub fn forward(layer: &BatchNorm, input: Tensor, then: Then, pass: &Pass) -> (Tensor, Measured) {
         let training = pass.training.expect("these forms serve training");
         let parameters = layer.weight.with_bias();
         let kernel = batch_norm::BatchNorm {
@@ -127,7 +127,7 @@ impl Measured {
         (output, Measured { normalised, parameters })
     }
 
-    fn backward(self, gradient: &Tensor, to: &Gradients) -> Tensor {
+    pub fn backward(self, gradient: &Tensor, to: &Gradients) -> Tensor {
         self.normalised.backward(gradient, &to.of(&self.parameters))
     }
 }

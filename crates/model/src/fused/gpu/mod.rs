@@ -1,16 +1,20 @@
 //! The layers through `gpu_kernels`. They serve training in bf16, each only after a trial on the GPU that will run it.
 
+mod branch;
 mod decoder;
+mod mobilenet;
 mod parts;
-mod swin;
+mod transformer;
 
 use std::any::Any;
 
 pub use parts::GpuLayer;
 
 use crate::encoders::mlp::Mlp;
+use crate::encoders::mobilenet::layers as mobile;
 use crate::encoders::pixels::Patches;
 use crate::encoders::swin::layers::{Attention, Merge};
+use crate::encoders::vit;
 use crate::heads::decoder::{Block, Stem};
 use crate::nn::LayerNorm;
 
@@ -23,7 +27,10 @@ pub fn find(layer: &dyn Any) -> Option<&dyn GpuLayer> {
         of_type::<LayerNorm>,
         of_type::<Merge>,
         of_type::<Attention>,
+        of_type::<vit::layers::Attention>,
         of_type::<Mlp>,
+        of_type::<mobile::Unit>,
+        of_type::<mobile::Block>,
         of_type::<Stem>,
         of_type::<Block>,
     ];

@@ -19,7 +19,14 @@ pub trait GpuLayer {
 }
 
 impl Gradients<'_> {
+    /// A kernel always writes its gradients, so those of a frozen parameter go to memory that nothing reads.
     pub(super) fn of(&self, parameter: &Parameter) -> Destination {
+        if parameter.is_frozen {
+            return Destination {
+                place: self.flat.new_empty(&parameter.shape[..], (self.flat.kind(), self.flat.device())),
+                accumulate: false,
+            };
+        }
         Destination { place: parameter.within(self.flat), accumulate: self.accumulate }
     }
 }
@@ -32,8 +39,8 @@ pub struct Product {
 }
 
 impl Product {
-    pub fn forward(parameter: &Parameter, bias: Option<Tensor>, input: Tensor, pass: &Pass) -> (Tensor, Product) {
-        let weight = parameter.within(pass.weights).flatten(1, -1).to_kind(input.kind());
+    pub fn forward(parameter: &Parameter, bias: Option<Tensor>, input: Tensor, weights: &Tensor) -> (Tensor, Product) {
+        let weight = parameter.within(weights).flatten(1, -1).to_kind(input.kind());
         let output = input.linear(&weight, bias.map(|bias| bias.to_kind(input.kind())));
         (output, Product { parameter: parameter.clone(), weight, input })
     }

@@ -1,18 +1,16 @@
 //! The encoder's layers.
 
-use gpu_kernels::layer_norm::Residual;
-use gpu_kernels::{attention, branch, layer_norm, patches};
+use gpu_kernels::{attention, layer_norm, patches};
 use tch::{Kind, Tensor};
 
-use super::parts::{GpuLayer, Product};
-use crate::encoders::mlp::Mlp;
+use super::branch::{Branch, Middle};
+use super::parts::GpuLayer;
+use crate::encoders::mlp::{Mlp, quick_gelu};
 use crate::encoders::pixels::Patches;
 use crate::encoders::swin::layers::{Attention, Merge};
 use crate::encoders::swin::window;
-use crate::nn::Form;
-use crate::nn::{Backward, Gradients, Pass};
-use crate::nn::{LayerNorm, Linear};
-use crate::nn::{Mask, Parameter};
+use crate::encoders::vit;
+use crate::nn::{Backward, Form, Gradients, LayerNorm, Mask, Pass};
 
 impl GpuLayer for Patches {
     fn form(&self) -> Form {
@@ -49,7 +47,7 @@ impl GpuLayer for Merge {
 }
 
 impl LayerNorm {
-    fn gpu_kernel(&self, pass: &Pass) -> layer_norm::LayerNorm {
+    pub(super) fn gpu_kernel(&self, pass: &Pass) -> layer_norm::LayerNorm {
         layer_norm::LayerNorm { parameters: self.weight.with_bias().within(pass.weights), epsilon: self.epsilon as f32 }
     }
 }
@@ -92,8 +90,21 @@ impl GpuLayer for Attention {
             table: self.position_bias.within(pass.weights),
             factors: factors(self.drop_path, pass),
         };
-        let middle = Middle::Attention { kernel, table: self.position_bias.clone() };
-        let branch = Branch { norm: &self.norm, first: &self.qkv, middle, second: &self.projection };
+        let middle = Middle::Windows { kernel, table: self.position_bias.clone() };
+        let branch = Branch { norm: &self.norm, first: &self.qkv, middle, second: &self.projection, scale: None };
+        branch.run(tokens, factors(self.drop_path, pass), pass)
+    }
+}
+
+impl GpuLayer for vit::layers::Attention {
+    fn form(&self) -> Form {
+        Form::GlobalAttention
+    }
+
+    fn run(&self, tokens: &Tensor, pass: &Pass) -> (Tensor, Backward) {
+        let middle = Middle::Plain(vit::layers::attend);
+        let branch =
+            Branch { norm: &self.norm, first: &self.qkv, middle, second: &self.projection, scale: self.scale.as_ref() };
         branch.run(tokens, factors(self.drop_path, pass), pass)
     }
 }
@@ -103,65 +114,19 @@ impl GpuLayer for Mlp {
         Form::Mlp
     }
 
-    fn fits(&self) -> bool {
-        self.scale.is_none() && !self.has_quick_gelu
-    }
-
     fn run(&self, tokens: &Tensor, pass: &Pass) -> (Tensor, Backward) {
-        let branch = Branch { norm: &self.norm, first: &self.expand, middle: Middle::Gelu, second: &self.contract };
+        let middle = if self.has_quick_gelu { Middle::Plain(quick_gelu) } else { Middle::Gelu };
+        let branch = Branch {
+            norm: &self.norm,
+            first: &self.expand,
+            middle,
+            second: &self.contract,
+            scale: self.scale.as_ref(),
+        };
         branch.run(tokens, factors(self.drop_path, pass), pass)
     }
 }
 
 fn factors(drop_path: Mask, pass: &Pass) -> Tensor {
     pass.mask(drop_path).expect("these forms serve training")
-}
-
-/// Either half of a block: tokens + factor × second(middle(first(norm(tokens)))).
-///
-/// The middle applies the factor, so the backward pass needs no scaled copy of the gradient.
-struct Branch<'a> {
-    norm: &'a LayerNorm,
-    first: &'a Linear,
-    middle: Middle,
-    second: &'a Linear,
-}
-
-enum Middle {
-    Gelu,
-    Attention { kernel: attention::Attention, table: Parameter },
-}
-
-impl Branch<'_> {
-    fn run(self, tokens: &Tensor, factors: Tensor, pass: &Pass) -> (Tensor, Backward) {
-        let [first_bias, second_bias] =
-            [self.first, self.second].map(|layer| layer.bias.clone().expect("a branch's layers have biases"));
-        let norm = self.norm.gpu_kernel(pass);
-        let (hidden, first) =
-            Product::forward(&self.first.weight, Some(first_bias.within(pass.weights)), norm.forward(tokens), pass);
-        let mixed = match &self.middle {
-            Middle::Gelu => branch::gelu(&hidden, &factors),
-            Middle::Attention { kernel, .. } => kernel.forward(&hidden),
-        };
-        let (output, second) = Product::forward(&self.second.weight, None, mixed, pass);
-        branch::add_residual(&output, tokens, &second_bias.within(pass.weights), &factors);
-
-        let tokens = tokens.shallow_clone();
-        let norm_parameters = self.norm.weight.with_bias();
-        let middle = self.middle;
-        let backward = move |gradient: Tensor, to: &Gradients| {
-            let mut inner = second.backward(&gradient, to);
-            match middle {
-                Middle::Gelu => branch::gelu_backward(&hidden, &factors, &inner, &to.of(&first_bias)),
-                Middle::Attention { kernel, table } => {
-                    inner = kernel.backward(&hidden, &inner, &to.of(&first_bias), &to.of(&table));
-                }
-            }
-            let result = first.backward(&inner, to);
-            let residual = Residual { gradient: &gradient, factors: &factors, bias: to.of(&second_bias) };
-            norm.backward(&tokens, &result, Some(residual), &to.of(&norm_parameters));
-            result
-        };
-        (output, Box::new(backward))
-    }
 }
