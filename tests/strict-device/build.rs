@@ -3,7 +3,7 @@
 mod wheel;
 
 fn main() {
-    println!("cargo::rerun-if-changed=cpp/device.cpp");
+    println!("cargo::rerun-if-changed=cpp");
     println!("cargo::rerun-if-changed=../../crates/torch-ext/cpp/launch.h");
     let headers = wheel::Wheel::find().folder.join("include");
     let mut compiler = cc::Build::new();

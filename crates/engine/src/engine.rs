@@ -101,6 +101,11 @@ impl Engine {
         self.fast_step = FastStep::default();
     }
 
+    /// Uses every fused form of a GPU without trying it, for a device that only counts the work.
+    pub fn use_untried_gpu_forms(&mut self) {
+        self.learner.arithmetic.gpu_forms = model::Forms::ALL;
+    }
+
     /// Whether the last step was replayed from CUDA graphs.
     pub fn used_graphs(&self) -> bool {
         self.fast_step.has_graphs()

@@ -8,10 +8,14 @@
 #include <dlfcn.h>
 #include <torch/library.h>
 
+#include <map>
+#include <mutex>
 #include <set>
 
 #include "guarded.h"
 #include "launch.h"
+#include "traffic.h"
+#include "values.h"
 
 struct Counts {
   uint64_t synchronisations, misaligned_layer_norms, graph_replays;
@@ -32,6 +36,8 @@ const c10::Device kDevice(c10::kVulkan, 0);
 Counts counts;
 Graph* capture = nullptr;
 bool breaks_next_capture = false;
+// Each loaded kernel's name, and a bit for each tensor that it may write.
+std::map<void*, std::pair<std::string, unsigned>> kernels;
 std::set<c10::weak_intrusive_ptr<c10::StorageImpl>> pinned;
 
 // The same memory as a tensor of `device`.
@@ -45,21 +51,6 @@ at::Tensor view_on(c10::Device device, const at::Tensor& tensor) {
   view.unsafeGetTensorImpl()->set_sizes_and_strides(tensor.sizes(), tensor.strides(), tensor.storage_offset());
   if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) view.unsafeGetTensorImpl()->set_wrapped_number(true);
   return view;
-}
-
-// `value` with each of its tensors replaced.
-c10::IValue map_tensors(const c10::IValue& value, const std::function<at::Tensor(const at::Tensor&)>& replace) {
-  if (value.isTensor()) return value.toTensor().defined() ? replace(value.toTensor()) : value;
-  if (!value.isList()) return value;
-  auto list = value.toList().copy();
-  for (size_t index = 0; index < list.size(); index++) list.set(index, map_tensors(list.get(index), replace));
-  return list;
-}
-
-std::vector<at::Tensor> tensors_of(const torch::jit::Stack& values) {
-  std::vector<at::Tensor> tensors;
-  for (const auto& value : values) map_tensors(value, [&](const at::Tensor& it) { return tensors.emplace_back(it); });
-  return tensors;
 }
 
 bool is_pinned(const at::Tensor& tensor) { return pinned.contains(tensor.storage().getWeakStorageImpl()); }
@@ -113,7 +104,15 @@ void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
     });
   }
   const torch::jit::Stack arguments = values;
-  op.callBoxed(values);
+  if (note) {
+    const bool reads_back = op.schema().name() == "aten::copy_" && originals_and_views[0].first.is_cpu();
+    pretend(op, values);
+    count_operator(op, arguments, values);
+    // So that the step finds its losses finite.
+    if (reads_back) values[0].toTensor().fill_(1);
+  } else {
+    op.callBoxed(values);
+  }
   if (capture) capture->push_back([launch = Launch{op, arguments, values}] { replay(launch); });
 
   for (const auto& value : values) {
@@ -163,25 +162,31 @@ void strict_device_reset() {
   counts = {};
   capture = nullptr;
   breaks_next_capture = false;
+  note = nullptr;
 }
 
 Counts strict_device_take_counts() { return std::exchange(counts, {}); }
 
 void strict_device_break_next_capture() { breaks_next_capture = true; }
 
-// With one multiprocessor, a block has several turns even on a test's small tensors.
+void strict_device_only_count(Note given) { note = given; }
+
+// With one multiprocessor, a block has several turns even on a test's small tensors. An H100 has 132.
 Failure cluemap_cuda_describe(int, uint32_t* architecture, uint32_t* multiprocessors) {
   *architecture = 90;
-  *multiprocessors = 1;
+  *multiprocessors = note ? 132 : 1;
   return nullptr;
 }
 
 // `library` is what `src/compiler.rs` gives.
-Failure cluemap_kernel_load(int, const char* library, const char*, int, void** kernel) {
+Failure cluemap_kernel_load(int, const char* library, const char* name, int, void** kernel) {
   return guarded([&] {
     void* loaded = dlopen(library, RTLD_NOW);
     TORCH_CHECK(loaded, dlerror());
     *kernel = dlsym(loaded, "run");
+    static std::mutex turn;
+    const std::lock_guard lock(turn);
+    kernels[*kernel] = {name, reinterpret_cast<unsigned (*)()>(dlsym(loaded, "written"))()};
   });
 }
 
@@ -197,6 +202,8 @@ Failure cluemap_kernel_launch(const KernelLaunch* given) {
       const auto kernel = reinterpret_cast<void (*)(void**, const uint32_t*, uint32_t, uint32_t)>(launch.function);
       launch.with_arguments([&](void** arguments) { kernel(arguments, launch.grid, launch.threads, launch.shared_bytes); });
     };
+    const auto& [name, written] = kernels.at(given->function);
+    if (note) return count_kernel(name, tensors, written);
     run();
     if (capture) capture->push_back(run);
   });

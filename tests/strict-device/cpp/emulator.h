@@ -107,6 +107,14 @@ static void run(void (*kernel)(Parameters...), void** arguments, const unsigned*
   }
 }
 
+// A bit for each parameter that the kernel may write through.
+template <typename... Parameters>
+static unsigned written(void (*)(Parameters...)) {
+  unsigned bits = 0, index = 0;
+  ((bits |= (std::is_pointer_v<Parameters> && !std::is_const_v<std::remove_pointer_t<Parameters>>) << index++), ...);
+  return bits;
+}
+
 static float as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 
 static float half_of(unsigned word, unsigned half) { return as_float(half ? word & 0xffff0000 : word << 16); }

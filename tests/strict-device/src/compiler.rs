@@ -13,11 +13,12 @@ pub fn compile(source: &Source) -> Vec<u8> {
         r#"{}
         namespace kernel {{ {} }}
         extern "C" void run(void** arguments, const unsigned* grid, unsigned threads, unsigned shared_bytes) {{
-          emulator::run(kernel::{}, arguments, grid, threads, shared_bytes);
-        }}"#,
+          emulator::run(kernel::{name}, arguments, grid, threads, shared_bytes);
+        }}
+        extern "C" unsigned written() {{ return emulator::written(kernel::{name}); }}"#,
         include_str!("../cpp/emulator.h"),
         for_the_cpu(source.text),
-        source.name,
+        name = source.name,
     );
     let file = Path::new(env!("OUT_DIR")).join(source.name).with_extension("cpp");
     let library = file.with_extension("so");

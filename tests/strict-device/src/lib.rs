@@ -8,6 +8,7 @@
 //! A program that links this crate loses CUDA's streams and graphs.
 
 mod compiler;
+mod traffic;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -15,10 +16,13 @@ use tch::Device;
 // Puts this crate before torch-ext on the linker's command line.
 use torch_ext as _;
 
+pub use crate::traffic::Traffic;
+
 unsafe extern "C" {
     safe fn strict_device_reset();
     safe fn strict_device_take_counts() -> Counts;
     safe fn strict_device_break_next_capture();
+    safe fn strict_device_only_count(note: traffic::Note);
 }
 
 /// What has happened on the device.
@@ -52,6 +56,16 @@ impl StrictDevice {
     /// The counts since the last call.
     pub fn take_counts(&self) -> Counts {
         strict_device_take_counts()
+    }
+
+    /// From here on, large results hold no meaningful values. So a step of any size is quick to count.
+    pub fn only_count(&self) {
+        strict_device_only_count(traffic::note);
+    }
+
+    /// The traffic since the last call.
+    pub fn take_traffic(&self) -> Traffic {
+        traffic::take()
     }
 
     pub fn break_next_capture(&self) {

@@ -3,6 +3,7 @@
 mod kernels;
 #[path = "../support/mod.rs"]
 mod support;
+mod traffic;
 
 use std::cell::OnceCell;
 
