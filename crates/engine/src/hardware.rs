@@ -61,7 +61,7 @@ pub fn is_out_of_memory(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| signs.iter().any(|sign| cause.to_string().contains(sign)))
 }
 
-/// The job's precision with `auto` decided: bf16 only where it is not emulated.
+/// The job's precision with `auto` decided: bf16 only where it is faster.
 pub fn precision(job: &Job, device: Device) -> Precision {
     match job.precision {
         Precision::Auto if has_bf16(device) => Precision::Bf16,
@@ -71,12 +71,23 @@ pub fn precision(job: &Job, device: Device) -> Precision {
 }
 
 fn has_bf16(device: Device) -> bool {
-    // oneDNN claims bf16 on every AVX-512 CPU, so ask the CPU.
-    let cpu_has_it = cfg_select! {
-        target_arch = "x86_64" => std::arch::is_x86_feature_detected!("avx512bf16"),
+    if is_gpu(device) {
+        return torch_ext::cuda::has_bf16(device);
+    }
+    cfg_select! {
+        target_arch = "x86_64" => cpu_has_fast_bf16(),
         _ => false,
-    };
-    if is_gpu(device) { torch_ext::cuda::has_bf16(device) } else { cpu_has_it }
+    }
+}
+
+/// oneDNN claims bf16 on every AVX-512 CPU, so this asks the CPU. Intel's bf16 vector instructions are slower than its
+/// fp32 ones, so there it takes AMX too.
+#[cfg(target_arch = "x86_64")]
+fn cpu_has_fast_bf16() -> bool {
+    use std::arch::x86_64::{__cpuid, __cpuid_count};
+    const AMX_BF16: u32 = 1 << 22;
+    let is_intel = __cpuid(0).ebx.to_le_bytes() == *b"Genu";
+    std::arch::is_x86_feature_detected!("avx512bf16") && (!is_intel || __cpuid_count(7, 0).edx & AMX_BF16 != 0)
 }
 
 /// Readies libtorch for `device`, and says how to compute there.
