@@ -1,10 +1,11 @@
 """Runs cluemap and its peer in turn, and prints each ratio with its spread.
 
-    python bench/compare.py [--rounds 3] [--device cuda] [--list LIST.csv --detector YUNET.onnx] [ROW...]
+    python bench/compare.py [--rounds 5] [--device cuda] [--list LIST.csv --detector YUNET.onnx] [ROW...]
 
-The first round tries each of the peer's modes, and later rounds keep its fastest. Rows: step, trainers, train, loader,
-mining, prepare, eval, predict. `train` needs `minio` on the PATH, and `mining` 13 GiB for the peer. On a CPU, install
-tcmalloc for the peer. Nothing else may run meanwhile. All rows take about 25 minutes on two cores.
+The first round tries each of the peer's modes, and later rounds keep its fastest. Rows: step, encoders, fused,
+trainers, train, loader, mining, prepare, eval, predict. `train` needs `minio` on the PATH, and `mining` 13 GiB for the
+peer. On a CPU, install tcmalloc for the peer. Nothing else may run meanwhile. On two cores, `torch.compile` takes
+minutes for each model, and all rows take hours; `--eager` leaves it out.
 
 By default the data is the synthetic crops of `cluemap demo`. `prepare` and `predict` look for faces, so they are
 skipped unless `--list` and `--detector` name real pictures and a YuNet file. All rows then use those pictures, of which
@@ -33,6 +34,7 @@ from full_size import NEEDS_REAL_FACES, PEER, REPOSITORY, minio, parse_with_real
 
 SCORING_PEER = PEER / "time_scoring.py"
 CHECKPOINT_SECONDS = 600
+ENCODERS = ["swin_t", "dinov2_s", "mobilenetv4_s"]
 
 Figures = dict[str, Any]
 Contender = Callable[[], Figures]
@@ -117,9 +119,9 @@ class Bench:
             rounds.append((mine, best))
         return rounds
 
-    def step_modes(self, batch: int, *launcher: object) -> dict[str, Contender]:
-        modes = ["tuned", "compiled"] if self.args.compiled or self.args.device == "cuda" else ["tuned"]
-        common = [*launcher, PEER / "time_step.py", "--device", self.args.device, "--batch", batch, *self.timing]
+    def step_modes(self, work: list[object], *launcher: object) -> dict[str, Contender]:
+        modes = ["tuned"] if self.args.eager else ["tuned", "compiled"]
+        common = [*launcher, PEER / "time_step.py", "--device", self.args.device, *work, *self.timing]
         choices = [[mode, *attention] for mode in modes for attention in ([], ["--fused-attention"])]
         return {" ".join(choice): functools.partial(self.peer, *common, "--mode", *choice) for choice in choices}
 
@@ -128,13 +130,28 @@ class Bench:
 
     def step(self) -> None:
         for batch in self.args.batch or ([32, 256] if self.args.device == "cuda" else [8, 32]):
-            rounds = self.alternate(functools.partial(self.bench_step, "--batch", batch), self.step_modes(batch))
+            rounds = self.alternate(
+                functools.partial(self.bench_step, "--batch", batch), self.step_modes(["--batch", batch])
+            )
             show(f"Step, batch {batch}, images/s", rounds, "images_per_second")
             show(f"Step, batch {batch}, peak host GiB", rounds, "peak_host_gib")
 
+    def encoders(self) -> None:
+        work: list[object] = ["--preset", "recommended", "--batch", 256 if self.args.device == "cuda" else 16]
+        for encoder in self.args.encoder or ENCODERS:
+            ours = functools.partial(self.bench_step, *work, "--set", f"model.encoder={encoder}")
+            rounds = self.alternate(ours, self.step_modes([*work, "--encoder", encoder]))
+            show(f"`recommended` step on `{encoder}`, images/s", rounds, "images_per_second")
+            show(f"`recommended` step on `{encoder}`, peak host GiB", rounds, "peak_host_gib")
+
+    def fused(self) -> None:
+        ours = functools.partial(self.bench_step, "--batch", 256 if self.args.device == "cuda" else 8)
+        rounds = self.alternate(ours, {"our own plain step": lambda: ours("--plain")})
+        show("Fused against plain, images/s", rounds, "images_per_second")
+
     def trainers(self) -> None:
         launcher = ["-m", "torch.distributed.run", "--master-addr", "127.0.0.1", "--master-port", free_port()]
-        modes = self.step_modes(16, *launcher, "--nproc-per-node", 2)
+        modes = self.step_modes(["--batch", 16], *launcher, "--nproc-per-node", 2)
         rounds = self.alternate(lambda: self.bench_step("--batch", 32, "--trainers", 2), modes)
         show("Two trainers of 16, images/s", rounds, "images_per_second")
 
@@ -208,6 +225,7 @@ class Bench:
 
         sizes = [256] if self.args.device == "cuda" else [4, 32]
         choices = [["--batch", str(size), *attention] for size in sizes for attention in ([], ["--fused-attention"])]
+        choices += [] if self.args.eager else [[*choice, "--compiled"] for choice in choices]
         common = [SCORING_PEER, "--device", self.args.device]
         modes: dict[str, Contender] = {" ".join(it): functools.partial(self.peer, *common, *it) for it in choices}
         show("`eval`, images/s", self.alternate(ours, modes), "images_per_second")
@@ -264,16 +282,17 @@ def show(work: str, rounds: list[tuple[Figures, Figures]], key: str, is_time: bo
 
 
 def main() -> None:
-    rows = ["step", "trainers", "train", "loader", "mining", "prepare", "eval", "predict"]
+    rows = ["step", "encoders", "fused", "trainers", "train", "loader", "mining", "prepare", "eval", "predict"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all")
     parser.add_argument("--cluemap", default=str(REPOSITORY / "target/release/cluemap"))
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--batch", type=int, action="append", help="for the step row; repeat it for several")
+    parser.add_argument("--encoder", choices=ENCODERS, action="append", help="for the encoders row; default: all")
     parser.add_argument("--warmup", type=int, default=2, help="steps before the timed ones")
-    parser.add_argument("--steps", type=int, default=3, help="timed steps")
-    parser.add_argument("--compiled", action="store_true", help="try torch.compile on a CPU too, which takes minutes")
+    parser.add_argument("--steps", type=int, default=5, help="timed steps")
+    parser.add_argument("--eager", action="store_true", help="leave out torch.compile")
     args = parse_with_real_faces(parser)
     if unknown := set(args.rows) - set(rows):
         parser.error(f"unknown rows {sorted(unknown)}: choose from {rows}")

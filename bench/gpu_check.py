@@ -17,7 +17,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_correctness import Correctness, Figures
+from gpu_correctness import KERNEL_JOBS, Correctness, Figures
 from gpu_session import CheckFailed, Session
 
 HERE = Path(__file__).resolve().parent
@@ -38,51 +38,62 @@ class Check:
     is_optional: bool = False
 
 
+@dataclass(frozen=True)
+class Work:
+    preset: str
+    batch: int
+
+    def __str__(self) -> str:
+        return f"{self.preset}, batch {self.batch}"
+
+    def options(self) -> list[object]:
+        return ["--preset", self.preset, "--batch", self.batch]
+
+
 class Speed:
-    """The `paper` step, ours and the peer's."""
+    """A training step, ours and the peer's."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         self.on_gpu = session.device == "cuda"
-        self.batches = [256, 32] if self.on_gpu else [8]
+        gpu_works = [Work("paper", 256), Work("recommended", 256), Work("paper", 32)]
+        self.works = gpu_works if self.on_gpu else [Work("paper", 8)]
         self.timing = ["--warmup", 5, "--steps", 20] if self.on_gpu else ["--warmup", 1, "--steps", 1]
-        self.our_speeds: dict[int, float] = {}
+        self.our_speeds: dict[Work, float] = {}
         self.best_attention: list[str] | None = None
 
-    def bench(self, batch: int, *options: object) -> Figures:
-        figures: Figures = self.session.ask(
-            "bench", "step", f"--set=device={self.session.device}", "--batch", batch, *options
-        )
+    def bench(self, work: Work, *options: object) -> Figures:
+        on_device = f"--set=device={self.session.device}"
+        figures: Figures = self.session.ask("bench", "step", on_device, *work.options(), *options)
         if self.on_gpu and not figures["graphs"]:
             raise CheckFailed("the steps did not run on CUDA graphs")
         return figures
 
-    def ours(self, batch: int) -> str:
-        figures = self.bench(batch, *self.timing)
-        self.our_speeds[batch] = figures["images_per_second"]
+    def ours(self, work: Work) -> str:
+        figures = self.bench(work, *self.timing)
+        self.our_speeds[work] = figures["images_per_second"]
         return describe(figures)
 
-    def peer(self, batch: int, mode: str) -> str:
+    def peer(self, work: Work, mode: str) -> str:
         """The first call tries both forms of attention, and the later ones keep the faster."""
         attentions = [[], ["--fused-attention"]] if self.best_attention is None else [self.best_attention]
         command = [sys.executable, "-B", HERE / "peer/time_step.py", "--device", self.session.device, *self.timing]
         tried: list[tuple[Figures, list[str]]] = []
         for attention in attentions:
-            with self.session.started(*command, "--batch", batch, "--mode", mode, *attention) as process:
+            with self.session.started(*command, *work.options(), "--mode", mode, *attention) as process:
                 tried.append((self.session.result_of(process), attention))
         figures, self.best_attention = max(tried, key=lambda pair: pair[0]["images_per_second"])
-        if batch not in self.our_speeds:
+        if work not in self.our_speeds:
             return describe(figures)
-        return (
-            f"{describe(figures)}; cluemap is {self.our_speeds[batch] / figures['images_per_second']:.2f} times as fast"
-        )
+        ratio = self.our_speeds[work] / figures["images_per_second"]
+        return f"{describe(figures)}; cluemap is {ratio:.2f} times as fast"
 
     def profile(self) -> str:
-        rows = self.bench(self.batches[0], "--profile", "--warmup", 1, "--steps", 1)["profile"]
+        rows = self.bench(self.works[0], "--profile", "--warmup", 1, "--steps", 1)["profile"]
         if not rows:
             raise CheckFailed("the profiler saw nothing")
         lines = [f"{row['ms']:10.3f} ms {row['calls']:6} calls  {row['name'][:110]}" for row in rows[:PROFILE_ROWS]]
-        return "\n".join([f"one step of {self.batches[0]} images", *lines])
+        return "\n".join([f"one step of {self.works[0]}", *lines])
 
 
 def describe(figures: Figures) -> str:
@@ -103,12 +114,15 @@ def checks(session: Session) -> list[Check]:
         Check("correctness", "preflight", correctness.preflight),
     ]
     if speed.on_gpu:
-        listed.insert(0, Check("correctness", "kernels", correctness.kernels))
-    listed += [Check("speed", f"cluemap, batch {it}", functools.partial(speed.ours, it)) for it in speed.batches]
+        listed[:0] = [
+            Check("correctness", f"kernels, {name}", functools.partial(correctness.kernels, settings))
+            for name, settings in KERNEL_JOBS.items()
+        ]
+    listed += [Check("speed", f"cluemap, {it}", functools.partial(speed.ours, it)) for it in speed.works]
     for mode in ["tuned", "compiled"] if speed.on_gpu else ["tuned"]:
-        for batch in speed.batches:
-            run = functools.partial(speed.peer, batch, mode)
-            listed.append(Check("speed", f"{mode} PyTorch, batch {batch}", run, most_seconds=600, is_optional=True))
+        for work in speed.works:
+            run = functools.partial(speed.peer, work, mode)
+            listed.append(Check("speed", f"{mode} PyTorch, {work}", run, most_seconds=600, is_optional=True))
     return [*listed, Check("profile", "profile", speed.profile)]
 
 

@@ -15,6 +15,12 @@ Figures = dict[str, Any]
 
 SWIN_T = "preset=paper model.weights=random model.decoder=small batch.global=8 batch.micro=4 max_steps=2"
 TINY = "preset=tiny epochs=100000 batch.global=8 batch.micro=2"
+# At batch 64, `paper` runs every kernel. The other jobs add the forms of their encoders.
+KERNEL_JOBS = {
+    "Swin": "",
+    "DINOv2 with LoRA": "model.encoder=dinov2_s model.lora=8 model.freeze=0.5 loss.pixel=0",
+    "MobileNet": "model.encoder=mobilenetv4_s loss.pixel=0",
+}
 # cuDNN convolves fp32 tensors in TF32, which has ten bits of mantissa, and bf16 has seven.
 TOLERANCES = {"fp32": 0.02, "bf16": 0.1}
 
@@ -63,14 +69,13 @@ class Correctness:
         ours = self.train(precision, f"{settings} {self.on_device} precision={precision}")
         return self.compare_with_cpu(ours, settings, TOLERANCES[precision])
 
-    def kernels(self) -> str:
-        """`paper` at this batch runs every kernel."""
-        options = ["--batch", 64, "--warmup", 0, "--steps", 1]
+    def kernels(self, settings: str) -> str:
+        options = ["--batch", 64, "--warmup", 0, "--steps", 1, *(f"--set={it}" for it in settings.split())]
         forms = self.session.ask("bench", "step", f"--set={self.on_device}", *options)["forms"]
         if not forms:
             raise CheckFailed("no fused form was tried")
         lines = [
-            f"  {form['name']:14} {form['error']:5.0%} of the allowed error, "
+            f"  {form['name']:16} {form['error']:5.0%} of the allowed error, "
             f"{form['plain_ms'] / form['fused_ms']:.1f} times as fast{'' if form['used'] else ', not used'}"
             for form in forms
         ]

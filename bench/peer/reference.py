@@ -1,12 +1,25 @@
 """The model and its losses in PyTorch: what the Rust code must compute. Label 0 is live, 1 is spoof."""
 
+import math
+from typing import Any
+
 import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 ENCODER = "swin_tiny_patch4_window7_224.ms_in1k"
-STAGES = ((128, 3, 1), (256, 4, 2), (1024, 6, 2))  # channels, blocks, stride of the first block
+# timm's names for one of cluemap's encoders from each family.
+ENCODERS = {
+    "swin_t": ENCODER,
+    "dinov2_s": "vit_small_patch14_dinov2",
+    "mobilenetv4_s": "mobilenetv4_conv_small",
+}
+# The stem's channels, then each stage's channels, blocks and first stride.
+DECODERS = {
+    "paper": (64, ((128, 3, 1), (256, 4, 2), (1024, 6, 2))),
+    "small": (32, ((32, 2, 1), (64, 2, 2), (256, 2, 2))),
+}
 
 
 def has_fast_bf16(device: str) -> bool:
@@ -34,13 +47,16 @@ class BasicBlock(nn.Module):
 
 
 class Decoder(nn.Module):
-    """Encoder tokens [B, 7, 7, 768] to a clue map [B, 224, 224]."""
+    """Encoder tokens [B, 7, 7, channels] to a clue map, which for the paper's decoder is [B, 224, 224]."""
 
-    def __init__(self) -> None:
+    def __init__(self, size: str, channels: int) -> None:
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(12, 64, 2, 2, bias=False), nn.BatchNorm2d(64), nn.ReLU())
-        blocks, inputs = [], 64
-        for outputs, count, stride in STAGES:
+        inputs, stages = DECODERS[size]
+        self.stem = nn.Sequential(
+            nn.Conv2d(channels // 64, inputs, 2, 2, bias=False), nn.BatchNorm2d(inputs), nn.ReLU()
+        )
+        blocks = []
+        for outputs, count, stride in stages:
             for index in range(count):
                 blocks.append(BasicBlock(inputs, outputs, stride if index == 0 else 1))
                 inputs = outputs
@@ -54,27 +70,53 @@ class Decoder(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         # Both reshapes keep each token's values at its place in the face: 768 = 12*8*8 and 1024 = 32*32.
         planes = F.pixel_shuffle(tokens.permute(0, 3, 1, 2), 8)
-        return F.pixel_shuffle(self.readout(self.blocks(self.stem(planes))), 32).squeeze(1)
+        cells = self.readout(self.blocks(self.stem(planes)))
+        return F.pixel_shuffle(cells, math.isqrt(self.readout.out_channels)).squeeze(1)
+
+
+def grid(encoder: Any, images: Tensor) -> Tensor:  # noqa: ANN401
+    """A timm encoder's features as [B, 7, 7, channels], with a ViT's class token added to each cell."""
+    features: Tensor = encoder.forward_features(images)
+    if features.ndim == 3:
+        patches = features[:, encoder.num_prefix_tokens :].transpose(1, 2)
+        planes = patches.unflatten(2, (math.isqrt(patches.shape[2]), -1)) + features[:, 0, :, None, None]
+    else:
+        planes = features.permute(0, 3, 1, 2) if getattr(encoder, "output_fmt", None) == "NHWC" else features
+    return (planes if planes.shape[2] == 7 else F.adaptive_avg_pool2d(planes, 7)).permute(0, 2, 3, 1)
 
 
 class ClueMapNet(nn.Module):
-    def __init__(self, pretrained: bool = True, dropout: float = 0.2, drop_path: float = 0.1) -> None:
+    def __init__(
+        self,
+        pretrained: bool = True,
+        dropout: float = 0.2,
+        drop_path: float = 0.1,
+        encoder: str = "swin_t",
+        decoder: str = "paper",
+    ) -> None:
         super().__init__()
-        self.encoder = timm.create_model(ENCODER, pretrained=pretrained, num_classes=0, drop_path_rate=drop_path)
-        self.head = nn.Sequential(nn.Linear(768, 256), nn.ReLU(), nn.Dropout(dropout), nn.Linear(256, 2))
-        self.decoders = nn.ModuleList([Decoder(), Decoder()])
+        size: dict[str, Any] = {"img_size": 224} if encoder.startswith("dinov2") else {}
+        self.encoder: Any = timm.create_model(
+            ENCODERS[encoder], pretrained, num_classes=0, drop_path_rate=drop_path, **size
+        )
+        if encoder.startswith("mobilenet"):
+            # cluemap ends at the last feature map.
+            self.encoder.conv_head = self.encoder.norm_head = nn.Identity()
+        channels = self.encoder.num_features
+        self.head = nn.Sequential(nn.Linear(channels, 256), nn.ReLU(), nn.Dropout(dropout), nn.Linear(256, 2))
+        self.decoders = nn.ModuleList([Decoder(decoder, channels), Decoder(decoder, channels)])
 
     def forward(self, images: Tensor, lane: int | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns logits [B, 2], unit embeddings [B, 768] and clue maps [B, 2, 224, 224].
+        """Returns logits [B, 2], unit embeddings [B, channels] and clue maps [B, 2, side, side].
 
         BatchNorm takes its statistics over each `lane` images, or over all of them.
         """
-        tokens = self.encoder.forward_features(images)  # type: ignore[operator]
+        tokens = grid(self.encoder, images)
         embeddings = F.normalize(tokens.float().mean((1, 2)), dim=1)
         lanes = tokens.split(lane or len(tokens))
         maps = torch.stack([torch.cat([decoder(part) for part in lanes]) for decoder in self.decoders], 1)
         # Unit vectors give logits too small to learn from at this learning rate, hence the scale.
-        return self.head(embeddings * 768**0.5).float(), embeddings, maps.float()
+        return self.head(embeddings * tokens.shape[3] ** 0.5).float(), embeddings, maps.float()
 
 
 def focal(logits: Tensor, labels: Tensor, alpha: float = 0.75, gamma: float = 2.0) -> Tensor:
@@ -89,7 +131,7 @@ def pixel(maps: Tensor, labels: Tensor) -> Tensor:
 
 def map_points(maps: Tensor) -> Tensor:
     """Clue maps as triplet points: pooled to 7x7, and scaled so that the ideal live and spoof maps lie 1 apart."""
-    return F.avg_pool2d(maps, 32).mean(1).flatten(1) / 7
+    return F.avg_pool2d(maps, maps.shape[-1] // 7).mean(1).flatten(1) / 7
 
 
 def semi_hard_triplet(points: Tensor, labels: Tensor, margin: float = 0.5) -> Tensor:

@@ -1,6 +1,6 @@
 """The peers of `cluemap eval` and `cluemap predict`: the reference's encoder and head under inference_mode.
 
-    python bench/peer/time_scoring.py [--device cuda] [--fused-attention] [--batch 32]
+    python bench/peer/time_scoring.py [--device cuda] [--fused-attention] [--batch 32] [--compiled]
     python bench/peer/time_scoring.py --predict EXPORT DETECTOR IMAGE
 
 The first times batches of random images. The second scores one file with OpenCV's detector; time it from outside.
@@ -34,15 +34,16 @@ def score(model: nn.ModuleDict, images: Tensor) -> Tensor:
     return scores
 
 
-def time_batches(device: str, batch: int) -> None:
+def time_batches(device: str, batch: int, is_compiled: bool) -> None:
     # Weights in bfloat16 are faster than autocast, which would cast them again for every batch.
     kind = torch.bfloat16 if has_fast_bf16(device) else torch.float32
     model = build().to(device, kind)
     images = torch.randn(batch, 224, 224, 3, device=device, dtype=kind).permute(0, 3, 1, 2)
+    run = torch.compile(score) if is_compiled else score
     seconds = []
     for _ in range(WARMUP + BATCHES):
         start = time.perf_counter()
-        score(model, images).cpu()
+        run(model, images).cpu()
         seconds.append(time.perf_counter() - start)
     print(json.dumps({"images_per_second": batch / statistics.median(seconds[WARMUP:])}))
 
@@ -68,6 +69,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--fused-attention", action="store_true")
+    parser.add_argument("--compiled", action="store_true")
     parser.add_argument("--predict", nargs=3, type=Path, metavar=("EXPORT", "DETECTOR", "IMAGE"))
     args = parser.parse_args()
     set_fused_attn(args.fused_attention, experimental=args.fused_attention)
@@ -75,7 +77,7 @@ def main() -> None:
         if args.predict:
             predict(*args.predict)
         else:
-            time_batches(args.device, args.batch)
+            time_batches(args.device, args.batch, args.compiled)
 
 
 if __name__ == "__main__":

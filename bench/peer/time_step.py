@@ -1,6 +1,6 @@
-"""Times PyTorch's training step for the full model with CE + triplet + Smooth L1.
+"""Times PyTorch's training step with CE + triplet + Smooth L1.
 
-    python time_step.py --mode tuned [--device cuda] [--batch 32]
+    python time_step.py --mode tuned [--device cuda] [--batch 32] [--preset recommended] [--encoder dinov2_s]
     torchrun --master-addr 127.0.0.1 --nproc-per-node 2 time_step.py --mode tuned --batch 16
 
 plain: float32 as most research code is written. tuned: channels-last, fused Adam, and bfloat16 where
@@ -20,7 +20,7 @@ import torch
 import torch.distributed as dist
 import torch.distributed.nn.functional as dist_fn
 import torch.nn.functional as F
-from reference import ClueMapNet, has_fast_bf16, map_points, pixel, semi_hard_triplet
+from reference import ENCODERS, ClueMapNet, has_fast_bf16, map_points, pixel, semi_hard_triplet
 from timm.layers.config import set_fused_attn
 
 
@@ -28,6 +28,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mode", choices=["plain", "tuned", "compiled"], default="tuned")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    parser.add_argument("--preset", choices=["paper", "recommended"], default="paper")
+    parser.add_argument("--encoder", choices=list(ENCODERS), default="swin_t")
     parser.add_argument("--batch", type=int, default=32, help="images per process")
     parser.add_argument("--fused-attention", action="store_true")
     parser.add_argument("--warmup", type=int, default=3)
@@ -42,8 +44,11 @@ def main() -> None:
         torch.backends.cudnn.benchmark = True
     set_fused_attn(args.fused_attention, experimental=args.fused_attention)
     layout = torch.channels_last if tuned else torch.contiguous_format
-    model: Any = ClueMapNet(pretrained=False).to(args.device).to(memory_format=layout)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-4, weight_decay=5e-4, fused=tuned or None)
+    is_paper = args.preset == "paper"
+    model: Any = ClueMapNet(pretrained=False, encoder=args.encoder, decoder="paper" if is_paper else "small")
+    model = model.to(args.device).to(memory_format=layout)
+    adam = torch.optim.Adam if is_paper else torch.optim.AdamW
+    optimizer = adam(model.parameters(), 1e-4, weight_decay=5e-4, fused=tuned or None)
     if world > 1:
         dist.init_process_group("nccl" if cuda else "gloo")
         model = torch.nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
@@ -63,6 +68,8 @@ def main() -> None:
             points = torch.cat(dist_fn.all_gather(points))  # type: ignore[no-untyped-call]
         loss = F.cross_entropy(logits, labels) + pixel(maps, labels) + semi_hard_triplet(points, labels.repeat(world))
         torch.autograd.backward(loss)
+        if not is_paper:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         if cuda:
             torch.cuda.synchronize()

@@ -1,14 +1,15 @@
 """Writes what timm's encoders compute, for encoders.rs: python encoders.py FOLDER NAME,TIMM_NAME,SIDE,WEIGHTS..."""
 
-import math
 import sys
 from pathlib import Path
 
 import timm
 import torch
-import torch.nn.functional as F
 from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
+
+sys.path.insert(0, str(Path(__file__).parents[3] / "bench/peer"))
+from reference import grid
 
 IMAGES = 4
 
@@ -24,17 +25,6 @@ def randomise(model):
         elif value.ndim == 1:
             # With this bias few ReLUs have an input near zero, where rounding would switch a gradient on or off.
             value.normal_(2.5 if "bn" in name else 0, 0.2)
-
-
-def cells(model, images):
-    """The features as a 7x7 grid, with a ViT's class token added to each cell."""
-    features = model.forward_features(images)
-    if features.ndim == 4:
-        planes = features.permute(0, 3, 1, 2) if model.pretrained_cfg["architecture"].startswith("swin") else features
-        return F.adaptive_avg_pool2d(planes, 7).permute(0, 2, 3, 1)
-    patches = features[:, model.num_prefix_tokens :].transpose(1, 2)
-    planes = patches.unflatten(2, (math.isqrt(patches.shape[2]), -1))
-    return F.adaptive_avg_pool2d(planes, 7).permute(0, 2, 3, 1) + features[:, 0, None, None]
 
 
 def write(folder, name, timm_name, side, weights):
@@ -53,8 +43,8 @@ def write(folder, name, timm_name, side, weights):
     images = ((pixels / 255 - mean) / deviation).permute(0, 3, 1, 2)
 
     with torch.no_grad():
-        expected = {"pixels": pixels, "scored": cells(model.eval(), images)}
-    trained = cells(model.train(), images)
+        expected = {"pixels": pixels, "scored": grid(model.eval(), images)}
+    trained = grid(model.train(), images)
     incoming = torch.randn_like(trained)
     trained.backward(incoming)
     gradients = {f"encoder.{key}": value.grad for key, value in model.named_parameters() if value.grad is not None}
