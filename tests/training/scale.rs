@@ -95,6 +95,8 @@ fn many_trainers_join_send_heartbeats_and_regroup() {
         println!("regrouped in {:?}", start.elapsed());
     }
     let kib = |field| monitor::kernel_count(&format!("/proc/{}/status", coordinator.pid()), field).unwrap();
-    println!("memory: {} MiB of its own, {} MiB with libtorch's files", kib("RssAnon:") >> 10, kib("VmHWM:") >> 10);
+    let peak_mib = kib("VmHWM:") >> 10;
+    println!("memory: {peak_mib} MiB");
+    assert!(peak_mib < 100);
     assert_eq!(site.open("run").record.departures.len(), 5);
 }
