@@ -21,12 +21,12 @@ else
 $(error TORCH is $(TORCH); set it to 2.16 or 2.11)
 endif
 
-PIP = $(VENV)/bin/python -m pip install --quiet
+PIP = $(VENV)/bin/python -m pip install --quiet --no-compile
 KIT = dist/gpu-kit
 # The crates that do not depend on tch, and so build without libtorch.
 QUICK_CRATES = common config coordinator evaluation ingest proto report run-state scoring shards storage testkit
 
-.PHONY: build demo test test-quick lint deny libtorch wheel gpu-kit cluster-test
+.PHONY: build demo test test-quick lint lint-text deny libtorch wheel gpu-kit cluster-test
 
 build: libtorch $(LOCKFILE)
 	cargo build --release --locked
@@ -41,9 +41,12 @@ test: .venv/dev-packages
 test-quick:
 	cargo test --release --locked --no-fail-fast $(addprefix --package ,$(QUICK_CRATES)) -- $(TESTS)
 
-lint: .venv/dev-packages
-	cargo fmt --all --check
+lint: lint-text
 	cargo clippy --release --locked --workspace --all-targets -- -D warnings
+
+# The checks that compile nothing.
+lint-text: .venv/dev-packages
+	cargo fmt --all --check
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
