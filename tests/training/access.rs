@@ -50,6 +50,10 @@ fn only_a_trainer_with_the_token_and_the_authority_joins_over_tls() {
     assert_fails(&mut trainer("", "--tls-ca ours.pem"), 2, &["token is missing or wrong"]);
     assert_fails(&mut trainer("sesame", "--tls-ca other.pem"), 2, &["not trusted", "--tls-ca"]);
     assert_fails(&mut trainer("sesame", "--wait 1"), 1, &["whether it uses TLS"]);
+    // A frozen coordinator accepts a connection, and never answers the handshake.
+    coordinator.signal(Signal::STOP);
+    assert_fails(&mut trainer("sesame", "--tls-ca ours.pem --wait 1"), 1, &["no answer from the coordinator"]);
+    coordinator.signal(Signal::CONT);
     assert_eq!((trainer("sesame", "--tls-ca ours.pem").wait(), coordinator.wait()), (0, 0));
     let run = site.open("run");
     for file in run.store.list("").unwrap() {

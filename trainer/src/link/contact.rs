@@ -51,7 +51,8 @@ impl Contact {
             refusal!("`{}` is not a coordinator's address; write it as HOST:PORT, such as 127.0.0.1:7400", self.address)
         })?;
         if let Some(authority) = &self.authority {
-            let config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority));
+            // A frozen coordinator's machine still accepts connections, and the handshake would then never end.
+            let config = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(authority)).timeout(silence);
             endpoint = endpoint.tls_config(config).map_err(|error| {
                 refusal!("--tls-ca is unusable: {:#}; give a certificate in PEM", anyhow::Error::new(error))
             })?;
