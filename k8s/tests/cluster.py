@@ -3,7 +3,7 @@
 import argparse
 import base64
 import json
-import os
+import re
 import secrets
 import shlex
 import subprocess
@@ -50,7 +50,6 @@ class Cluster:
     def __init__(self, options, folder):
         self.options, self.folder = options, folder
         self.namespace = f"cluemap-test-{secrets.token_hex(3)}"
-        self.image = options.image or f"localhost/cluemap:{self.namespace}"
 
     def tool(self, name, *arguments, stdin=None):
         place = ["--kubeconfig", self.options.kubeconfig, "--namespace", self.namespace]
@@ -69,13 +68,7 @@ class Cluster:
 
     def cluemap(self, *arguments):
         """Runs a command where the bucket can be reached."""
-        return json.loads(self.kubectl("exec", "minio", "--", "cluemap", *arguments, "--json"))
-
-    def import_image(self):
-        root = self.folder / "image"
-        run(REPOSITORY / "k8s/image.sh", "stage", "cpu", root, self.options.cluemap)
-        run(REPOSITORY / "k8s/image.sh", "borrow", root, "minio", "mkdir")
-        run(*shlex.split(self.options.import_command), self.image, root, '["cluemap"]')
+        return json.loads(self.kubectl("exec", "minio", "-c", "client", "--", "cluemap", *arguments, "--json"))
 
     def set_up(self):
         self.kubectl("create", "namespace", self.namespace)
@@ -89,28 +82,36 @@ class Cluster:
         files = {file.name: base64.b64encode(file.read_bytes()).decode() for file in (self.folder / "raw").iterdir()}
         self.create("ConfigMap", "raw", binaryData=files)
         self.start_minio()
-        self.create_certificates()
+        self.create_wrong_certificate()
 
     def start_minio(self):
-        start = "mkdir /drive/faces && exec minio server /drive --address :9000 --certs-dir /tmp/certs"
-        container = {
-            "name": "minio",
-            "image": self.image,
-            "command": ["sh", "-c", start],
+        common = {
             "envFrom": [{"secretRef": {"name": "storage"}}],
             "env": [{"name": "HOME", "value": "/tmp"}],
             "volumeMounts": [{"name": name, "mountPath": f"/{name}"} for name in ["drive", "tmp"]],
-            "readinessProbe": {"httpGet": {"path": "/minio/health/cluster", "port": 9000}, "periodSeconds": 1},
             "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
         }
-        user = {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}}
-        volumes = [{"name": name, "emptyDir": {}} for name in ["drive", "tmp"]]
-        pod = {"containers": [container], "volumes": volumes, "securityContext": user, "enableServiceLinks": False}
+        bucket = common | {"name": "bucket", "image": self.options.image, "command": ["mkdir", "/drive/faces"]}
+        client = common | {"name": "client", "image": self.options.image, "command": ["sleep", "infinity"]}
+        server = common | {
+            "name": "minio",
+            "image": self.options.minio_image,
+            "command": ["minio", "server", "/drive", "--address", ":9000", "--certs-dir", "/tmp/certs"],
+            "readinessProbe": {"httpGet": {"path": "/minio/health/cluster", "port": 9000}, "periodSeconds": 1},
+        }
+        pod = {
+            "initContainers": [bucket],
+            "containers": [server, client],
+            "volumes": [{"name": name, "emptyDir": {}} for name in ["drive", "tmp"]],
+            "securityContext": {"runAsNonRoot": True, "runAsUser": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+            "enableServiceLinks": False,
+            "terminationGracePeriodSeconds": 1,
+        }
         self.create("Pod", "minio", spec=pod)
         self.create("Service", "minio", spec={"selector": {"app": "minio"}, "ports": [{"port": 9000}]})
         self.kubectl("wait", "--for=condition=Ready", "pod/minio", "--timeout=300s")
 
-    def create_certificates(self):
+    def create_wrong_certificate(self):
         def certificate(name):
             key = self.folder / f"{name}.key"
             extensions = ["-addext", f"subjectAltName=DNS:{name}", "-addext", "basicConstraints=critical,CA:FALSE"]
@@ -118,23 +119,23 @@ class Cluster:
             return run(*request, *extensions, "-keyout", key), key.read_text()
 
         chain, key = certificate("faces-coordinator")
-        for name, authority in [("tls", chain), ("wrong-tls", certificate("stranger")[0])]:
-            self.create("Secret", name, stringData={"tls.crt": chain, "tls.key": key, "ca.crt": authority})
+        authority, _ = certificate("stranger")
+        self.create("Secret", "wrong-tls", stringData={"tls.crt": chain, "tls.key": key, "ca.crt": authority})
 
     def launch(self, task, job=None, *arguments):
         small = {"resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}
         raw = {"source": "/raw/list.csv", "raw": {"configMap": {"name": "raw"}}, "parts": 2, "args": ["--cropped"]}
-        repository, tag = self.image.rsplit(":", 1)
+        repository, tag = self.options.image.rsplit(":", 1)
         values = {
             "task": task,
             "image": {"repository": repository, "tag": tag},
             "storage": {"secret": "storage"},
-            "tls": {"secret": "tls"},
             "job": JOB | {"data": DATA, "out": RUN} | (job or {}),
             "coordinator": small,
             "prepare": small | raw,
             "preflight": {"args": ["--slow", "0"]},
-            "trainers": small | {"pods": 3, "gpus": 0},
+            "trainers": small
+            | {"pods": 3, "gpus": 0, "overrides": {"job": {"spec": {"ttlSecondsAfterFinished": 600}}}},
         }
         (self.folder / "values.json").write_text(json.dumps(values))
         chart = [REPOSITORY / "k8s/chart", "--values", self.folder / "values.json"]
@@ -174,8 +175,23 @@ class Cluster:
         first = eventually(f"{size} trainers", stepping)["step"]
         return eventually("more steps", lambda: (now := stepping()) and now["step"] > first + 3 and now)
 
-    def token(self):
-        return self.kubectl("get", "secret", "faces-token", "-o", "jsonpath={.data.token}")
+    def secrets(self):
+        return self.kubectl("get", "secrets", "faces-token", "faces-tls", "-o", "jsonpath={.items[*].data}")
+
+    def signal(self, pod: str, name: str) -> None:
+        """Signals the cluemap processes of one pod."""
+        script = f"for pid in $(cd /proc; grep -las ^cluemap [0-9]*/cmdline | cut -d/ -f1); do kill -{name} $pid; done"
+        self.kubectl("exec", pod, "--", "sh", "-c", script)
+
+    def strand(self, component: str) -> str:
+        """Leaves a pod as a lost node would: silent, with its connections open, and Terminating with no end."""
+        pod = self.pod_names(component)[0]
+        self.signal(pod, "STOP")
+        self.kubectl("delete", "pod", pod, "--wait=false", "--grace-period=3600")
+        return pod
+
+    def phase(self, pod: str) -> str:
+        return self.kubectl("get", "pod", pod, "--ignore-not-found", "-o", "jsonpath={.status.phase}")
 
     def pod_names(self, component):
         return sorted(pod["metadata"]["name"] for pod in self.get("pods", component))
@@ -197,9 +213,11 @@ def prepare_and_preflight(cluster):
 
 def disturbed_run(cluster):
     """The run has no near end, so that it outlasts the deletions on a cluster of any speed."""
-    token = cluster.token()
+    generated = cluster.secrets()
     cluster.launch("train")
     say(f"three trainer pods are at step {cluster.await_stepping(3)['step']}")
+    (coordinator,) = cluster.get("pods", "coordinator")
+    assert "--tls-cert=/tls/tls.crt" in coordinator["spec"]["containers"][0]["args"]
 
     cluster.kubectl("delete", "pod", cluster.pod_names("trainers")[0])
     status = cluster.await_stepping(3)
@@ -211,13 +229,12 @@ def disturbed_run(cluster):
     status = cluster.await_stepping(3)
     say(f"deleted the coordinator's pod, and the trainers are at step {status['step']}")
     cluster.launch("train", {}, "--set", "monitoring.dashboard=true")
-    assert (cluster.token(), cluster.pod_names("trainers")) == (token, trainers)
+    assert (cluster.secrets(), cluster.pod_names("trainers")) == (generated, trainers)
+    stranded_pods_are_replaced(cluster)
 
     last_step = cluster.cluemap("stop", RUN)["step"] + 10
-    assert [cluster.ending(component) for component in ["coordinator", "trainers"]] == [
-        ("Complete", 1, 0),
-        ("Complete", 3, 0),
-    ]
+    assert cluster.ending("coordinator")[:2] == ("Complete", 1)
+    assert cluster.ending("trainers")[:2] == ("Complete", 3)
     cluster.launch("train", {"max_steps": last_step})
     assert (cluster.ending("coordinator"), cluster.ending("trainers")) == (("Complete", 1, 0), ("Complete", 3, 0))
     cluster.await_every_pods_end()
@@ -226,67 +243,113 @@ def disturbed_run(cluster):
     return last_step
 
 
+def stranded_pods_are_replaced(cluster: Cluster) -> None:
+    stranded = []
+    for component, size in [("trainers", 3), ("coordinator", 1)]:
+        began = time.monotonic()
+        stranded.append(cluster.strand(component))
+        eventually("a new pod", lambda component=component, size=size: len(cluster.pod_names(component)) == size)
+        step = cluster.await_stepping(3)["step"]
+        assert [cluster.phase(pod) for pod in stranded] == ["Running"] * len(stranded)
+        say(f"{stranded[-1]} is stuck, and {time.monotonic() - began:.0f} s later three trainers are at step {step}")
+
+    # The nodes come back. The old coordinator finds that it has lost the run, and that must not fail its Job.
+    working = cluster.pod_names("coordinator") + cluster.pod_names("trainers")
+    for pod in stranded:
+        cluster.signal(pod, "CONT")
+    eventually("the stuck pods' end", lambda: not any(cluster.phase(pod) for pod in stranded))
+    step = cluster.await_stepping(3)["step"]
+    assert cluster.pod_names("coordinator") + cluster.pod_names("trainers") == working
+    say(f"the stuck pods woke and ended, and the others are at step {step}")
+
+
 def compare_with_local_run(cluster, last_step):
-    cluemap, folder = cluster.options.cluemap, cluster.folder
-    run(cluemap, "prepare", folder / "raw/list.csv", "--cropped", "--out", folder / "data")
-    (folder / "job.yaml").write_text(json.dumps(JOB | {"data": "data", "out": "run", "max_steps": last_step}))
-    run(cluemap, "train", folder / "job.yaml", "--set", "device=cpu")
-    local = json.loads(run(cluemap, "history", folder / "run", "--json"))
+    """The undisturbed run is one process in the client's container."""
+    job = JOB | {"data": DATA, "out": "/tmp/local", "max_steps": last_step, "device": "cpu"}
+    cluster.kubectl("exec", "-i", "minio", "-c", "client", "--", "tee", "/tmp/job.yaml", stdin=json.dumps(job))
+    cluster.cluemap("train", "/tmp/job.yaml")
+    local = cluster.cluemap("history", "/tmp/local")
     remote = cluster.cluemap("history", RUN)
     assert [entry["step"] for entry in remote] == list(range(1, last_step + 1))
     assert [entry["batch"] for entry in remote] == [entry["batch"] for entry in local]
     say(f"all {last_step} batch digests equal the local run's; sizes {sorted({entry['trainers'] for entry in remote})}")
 
 
-def evaluate_and_study(cluster):
+def evaluate_and_export(cluster):
     cluster.launch("eval")
     assert cluster.ending("eval") == ("Complete", 1, 0) and "ACER" in cluster.log("eval")
+    cluster.launch("export")
+    assert cluster.ending("export") == ("Complete", 1, 0)
+    exported = cluster.cluemap("eval", f"{RUN}/export", "--data", DATA, "--out", "/tmp/exported")
+    assert exported["live"] > 0, exported
+    say("eval and export completed, and the export scores the test split")
+
+
+def study_on_two_pods(cluster: Cluster) -> None:
     study = cluster.folder / "study.yaml"
-    study.write_text("rows:\n  - {name: Short, job: {max_steps: 2}}\n")
-    cluster.launch("study", {"out": "s3://faces/study"}, "--set-file", f"study.file={study}")
-    assert cluster.ending("study") == ("Complete", 1, 0) and "Short" in cluster.log("study")
-    say("eval and study completed")
+
+    def launch(rows: list[str]) -> list[str]:
+        """Gives the log of each pod."""
+        study.write_text(json.dumps({"rows": [{"name": name, "job": {"max_steps": 5}} for name in rows]}))
+        values = ["--set-file", f"study.file={study}", "--set", "study.pods=2"]
+        cluster.launch("study", {"out": "s3://faces/study"}, *values)
+        assert cluster.ending("study") == ("Complete", 2, 0)
+        (job,) = cluster.get("jobs", "study")
+        pods = [pod for pod in cluster.pod_names("study") if pod.startswith(job["metadata"]["name"])]
+        return [cluster.kubectl("logs", pod) for pod in pods]
+
+    def trained(log: str) -> list[str]:
+        return re.findall(r"run \d+ of \d+: (\w+)", log)
+
+    assert [trained(log) for log in launch(["First", "Second"])] == [["First"], ["Second"]]
+    logs = launch(["First", "Second", "Third"])
+    assert [trained(log) for log in logs] == [["Third"], []]
+    assert "runs are done" not in logs[0], logs[0]
+    say("two pods each trained a row of a study, and a second launch trained only the row that was new")
 
 
 def failures_end_every_pod(cluster):
     cluster.launch("train", {"out": "s3://faces/bad", "epoks": 3})
-    assert cluster.ending("coordinator") == ("PodFailurePolicy", 0, 1)
+    assert cluster.ending("coordinator")[0] == cluster.ending("trainers")[0] == "DeadlineExceeded"
     assert "did you mean `epochs`" in cluster.log("coordinator")
-    assert cluster.ending("trainers")[0] == "DeadlineExceeded"
     cluster.await_every_pods_end()
-    say(f"a bad job file failed once, and the trainers' pods ended:\n{cluster.log('coordinator')}")
+    assert "exited 2" in cluster.log("watchdog")
+    say(f"a bad job file ended every pod:\n{cluster.log('watchdog')}")
 
     cluster.launch("train", {"out": "s3://faces/bad"}, "--set", "tls.secret=wrong-tls,trainers.pods=1")
-    assert cluster.ending("trainers") == ("PodFailurePolicy", 0, 1)
+    assert cluster.ending("trainers")[0] == cluster.ending("coordinator")[0] == "DeadlineExceeded"
     assert "is not trusted" in cluster.log("trainers")
-    assert cluster.ending("coordinator")[0] == "DeadlineExceeded"
     cluster.await_every_pods_end()
-    say("a trainer that was refused failed once, and the coordinator's pod ended")
+    say("a trainer that was refused ended every pod")
+
+    crash = 'coordinator.overrides.container.env=[{"name":"AWS_ENDPOINT_URL_S3","value":"http://127.0.0.1:1"}]'
+    hasty = {"out": "s3://faces/bad", "cluster": {"storage_seconds": 1}}
+    cluster.launch("train", hasty, "--set-json", crash, "--set", "coordinator.backoffLimit=1,trainers.pods=1")
+    cluster.await_every_pods_end()
+    assert "failed 2 times" in cluster.log("watchdog")
+    say("a coordinator without storage was tried twice, and then every pod ended")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kubeconfig", required=True)
-    parser.add_argument("--import-command", default="", help="is given NAME:TAG, a root folder and the entry point")
-    parser.add_argument("--image", default="", help="NAME:TAG to import as; without a command, it is there already")
+    parser.add_argument("--image", required=True, help="NAME:TAG of the image of k8s/Dockerfile")
+    parser.add_argument("--minio-image", required=True, help="an image with minio on its PATH")
     parser.add_argument("--enter", default="", help="a command that runs kubectl and helm where the cluster is")
-    parser.add_argument("--cluemap", default=REPOSITORY / "target/release/cluemap")
     options = parser.parse_args()
-    if not options.kubeconfig or not (options.import_command or options.image):
-        parser.error("name the cluster and how images reach it: make cluster-test KUBECONFIG=FILE IMPORT=COMMAND")
-    os.chdir(REPOSITORY)
-    # Beside libtorch, so that the image can be made of hard links.
-    with tempfile.TemporaryDirectory(dir="target") as folder:
-        cluster = Cluster(options, Path(folder).resolve())
+    if not (options.kubeconfig and options.image and options.minio_image):
+        parser.error("name the cluster and the images: make cluster-test KUBECONFIG=FILE IMAGE=NAME MINIO_IMAGE=NAME")
+    with tempfile.TemporaryDirectory() as folder:
+        cluster = Cluster(options, Path(folder))
         write_raw_data(cluster.folder / "raw")
-        if options.import_command:
-            cluster.import_image()
-            say(f"imported {cluster.image}")
         try:
             cluster.set_up()
+            cluster.cluemap("demo", "--out", "/tmp/demo")
+            say("the demo ran in the image")
             prepare_and_preflight(cluster)
             compare_with_local_run(cluster, disturbed_run(cluster))
-            evaluate_and_study(cluster)
+            evaluate_and_export(cluster)
+            study_on_two_pods(cluster)
             failures_end_every_pod(cluster)
         except Exception:
             cluster.describe()
