@@ -27,8 +27,7 @@ impl Folded {
             weight = weight.addmm(&up.within(weights), &down.within(weights));
         }
         if let Some(scale) = scale.map(|scale| scale.within(weights)) {
-            weight = weight * scale.unsqueeze(1);
-            bias = bias * scale;
+            [weight, bias] = scaled([weight, bias], &scale);
         }
         Folded {
             layer,
@@ -50,8 +49,7 @@ impl Folded {
                 let through_weight = (&of_weight * value(weight)).sum_dim_intlist(1, false, None);
                 to.write(scale, &through_weight.addcmul(&of_bias, &value(bias)));
             }
-            of_weight = of_weight * value(scale).unsqueeze(1);
-            of_bias = of_bias * value(scale);
+            [of_weight, of_bias] = scaled([of_weight, of_bias], &value(scale));
         }
         if let Some([down, up]) = &self.original.adapter {
             to.write(down, &value(up).tr().mm(&of_weight));
@@ -60,6 +58,10 @@ impl Folded {
         to.write(weight, &of_weight);
         to.write(bias, &of_bias);
     }
+}
+
+fn scaled([weight, bias]: [Tensor; 2], scale: &Tensor) -> [Tensor; 2] {
+    [weight * scale.unsqueeze(1), bias * scale]
 }
 
 pub fn weight_and_bias(layer: &Linear) -> [&Parameter; 2] {
