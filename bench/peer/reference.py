@@ -79,7 +79,7 @@ def grid(encoder: Any, images: Tensor) -> Tensor:  # noqa: ANN401
     features: Tensor = encoder.forward_features(images)
     if features.ndim == 3:
         patches = features[:, encoder.num_prefix_tokens :].transpose(1, 2)
-        planes = patches.unflatten(2, (math.isqrt(patches.shape[2]), -1)) + features[:, 0, :, None, None]
+        planes = torch.unflatten(patches, 2, (math.isqrt(patches.shape[2]), -1)) + features[:, 0, :, None, None]
     else:
         planes = features.permute(0, 3, 1, 2) if getattr(encoder, "output_fmt", None) == "NHWC" else features
     return (planes if planes.shape[2] == 7 else F.adaptive_avg_pool2d(planes, 7)).permute(0, 2, 3, 1)
@@ -102,7 +102,7 @@ class ClueMapNet(nn.Module):
         if encoder.startswith("mobilenet"):
             # cluemap ends at the last feature map.
             self.encoder.conv_head = self.encoder.norm_head = nn.Identity()
-        channels = self.encoder.num_features
+        channels: Any = self.encoder.num_features
         self.head = nn.Sequential(nn.Linear(channels, 256), nn.ReLU(), nn.Dropout(dropout), nn.Linear(256, 2))
         self.decoders = nn.ModuleList([Decoder(decoder, channels), Decoder(decoder, channels)])
 
@@ -113,7 +113,7 @@ class ClueMapNet(nn.Module):
         """
         tokens = grid(self.encoder, images)
         embeddings = F.normalize(tokens.float().mean((1, 2)), dim=1)
-        lanes = tokens.split(lane or len(tokens))
+        lanes = torch.split(tokens, lane or len(tokens))
         maps = torch.stack([torch.cat([decoder(part) for part in lanes]) for decoder in self.decoders], 1)
         # Unit vectors give logits too small to learn from at this learning rate, hence the scale.
         return self.head(embeddings * tokens.shape[3] ** 0.5).float(), embeddings, maps.float()
