@@ -26,7 +26,7 @@ KIT = dist/gpu-kit
 # The crates that do not depend on tch, and so build without libtorch.
 QUICK_CRATES = common config coordinator evaluation ingest proto report run-state scoring shards storage testkit
 
-.PHONY: build demo test test-quick lint lint-text deny libtorch wheel gpu-kit cluster-test
+.PHONY: build demo test test-quick lint lint-text deny libtorch wheel gpu-kit cluster-test slurm-test
 
 build: libtorch $(LOCKFILE)
 	cargo build --release --locked
@@ -88,5 +88,9 @@ gpu-kit: build
 	@test "$$(du -sk $(KIT) | cut -f1)" -lt $$((60 * 1024)) || { echo "$(KIT) is over 60 MiB" >&2; exit 1; }
 
 # docs/kubernetes.md explains the variables.
-cluster-test: build
-	$(PYTHON) k8s/tests/cluster.py --kubeconfig '$(KUBECONFIG)' --import-command '$(IMPORT)' --image '$(IMAGE)' --enter '$(ENTER)'
+cluster-test:
+	$(PYTHON) k8s/tests/cluster.py --kubeconfig '$(KUBECONFIG)' --image '$(IMAGE)' --minio-image '$(MINIO_IMAGE)' --enter '$(ENTER)'
+
+# docs/slurm.md says what it needs.
+slurm-test: build
+	$(PYTHON) tests/slurm/requeue.py
