@@ -1,5 +1,6 @@
 """Writes what timm's encoders compute, for encoders.rs: python encoders.py FOLDER NAME,TIMM_NAME,SIDE,WEIGHTS..."""
 
+import copy
 import sys
 from pathlib import Path
 
@@ -44,6 +45,9 @@ def write(folder, name, timm_name, side, weights):
 
     with torch.no_grad():
         expected = {"pixels": pixels, "scored": grid(model.eval(), images)}
+        if "mobilenet" in timm_name:
+            exact = copy.deepcopy(model).double().train()
+            expected["trained_in_fp64"] = grid(exact, images.double()).float()
     trained = grid(model.train(), images)
     incoming = torch.randn_like(trained)
     trained.backward(incoming)

@@ -51,7 +51,10 @@ fn compare(job: &Job, files: &Path, backward: bool) {
             Training { lanes: 1, masks: layout.masks(0, 0, &[0, 1, 2, 3]), statistics, records: true, spare: None };
         let (tokens, trail) =
             network.tokens(&expected["pixels"], &Pass::new(layout, &flat, arithmetic, Some(&training)));
-        check("training", error(&tokens, &expected["trained"]));
+        // libtorch's BatchNorm rounds a trained MobileNet's features by 1e-4. The plain form shares that error, and the
+        // fused one does not.
+        let references = ["trained", "trained_in_fp64"].into_iter().filter_map(|name| expected.get(name));
+        check("training", references.map(|reference| error(&tokens, reference)).fold(f64::INFINITY, f64::min));
         if !backward {
             continue;
         }
