@@ -23,6 +23,8 @@ fn a_bad_job_is_refused_before_anything_is_stored() {
         assert_fails(&mut site.start_training("run", arguments), 2, &parts);
         assert!(!site.path("run").exists(), "{arguments}");
     }
+    let mut coordinator = site.start_coordinator("127.0.0.1:0", "--set model.weights=junk.safetensors");
+    assert_fails(&mut coordinator, 2, &["safetensors", "model.weights"]);
     assert_fails(&mut site.start("status run"), 2, &["no run at", "--out"]);
 }
 
