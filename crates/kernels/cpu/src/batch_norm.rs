@@ -8,9 +8,6 @@ use crate::element::Element;
 use crate::matrix::{Matrix, dimensions, empty};
 use crate::vector::{Vector, vectors};
 
-/// A longer running sum in f32 would lose too many digits, so a large image is summed in parts.
-const PLACES_PER_SUM: usize = 28 * 28;
-
 pub struct BatchNorm {
     /// The weight and the bias, as `[2, channels]`.
     pub parameters: Tensor,
@@ -79,17 +76,13 @@ impl Images {
     #[target_feature(enable = "avx2,fma")]
     #[cfg_attr(not(feature = "avx2"), target_feature(enable = "avx512f"))]
     fn means(self, terms: impl Fn(usize, usize, usize) -> [Vector; 2] + Sync + Copy) -> Tensor {
-        let places = self.places;
-        let parts = places.div_ceil(PLACES_PER_SUM);
-        let by_part = empty::<f32>(&[self.count / self.per_lane, self.per_lane, parts, 2, self.channels]).zero_();
-        let sums = Matrix::<f32>::of(&by_part);
+        let by_image = empty::<f32>(&[self.count / self.per_lane, self.per_lane, 2, self.channels]).zero_();
+        let sums = Matrix::<f32>::of(&by_image);
         self.for_each(move |image, lane, row, column| {
             let [first, second] = terms(lane, row, column);
-            let part = image * parts + (row - image * places) / PLACES_PER_SUM;
-            sums.write(2 * part, column, first, true);
-            sums.write(2 * part + 1, column, second, true);
+            sums.write(2 * image, column, first, true);
+            sums.write(2 * image + 1, column, second, true);
         });
-        let by_image = by_part.sum_dim_intlist(2, false, None);
         let total = by_image.unbind(1).into_iter().reduce(|sum, image| sum + image).expect("a lane has images");
         total / (self.per_lane * self.places) as f64
     }
