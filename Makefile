@@ -23,20 +23,27 @@ endif
 
 PIP = $(VENV)/bin/python -m pip install --quiet --no-compile
 KIT = dist/gpu-kit
+PYTHON_MODULE = python/cluemap/_native.abi3.so
 # The crates that do not depend on tch, and so build without libtorch.
 QUICK_CRATES = common config coordinator evaluation ingest proto report run-state scoring shards storage testkit
 
-.PHONY: build demo test test-quick lint lint-text deny libtorch wheel gpu-kit cluster-test slurm-test
+.PHONY: build build-tests demo test test-quick lint lint-text deny libtorch wheel lite-wheel gpu-kit cluster-test slurm-test
 
 build: libtorch $(LOCKFILE)
 	cargo build --release --locked
+	ln -sfr target/release/libcluemap_native.so $(PYTHON_MODULE)
 
 demo: build
 	$(TARGET)/release/cluemap demo
 
 # TESTS goes to the test programs, as in `make test TESTS=chaos`.
-test: .venv/dev-packages
+test: .venv/dev-packages build-tests
 	cargo test --release --locked --workspace --no-fail-fast -- $(TESTS)
+
+# `cargo test` would not build the Python module.
+build-tests: libtorch
+	cargo build --release --locked --workspace --lib --bins --tests
+	ln -sfr target/release/libcluemap_native.so $(PYTHON_MODULE)
 
 test-quick:
 	cargo test --release --locked --no-fail-fast $(addprefix --package ,$(QUICK_CRATES)) -- $(TESTS)
@@ -74,10 +81,15 @@ target/torch-2.11/Cargo.lock: Cargo.lock
 .DELETE_ON_ERROR:
 
 wheel: .venv/dev-packages
-	MATURIN_NO_MISSING_BUILD_BACKEND_WARNING=1 .venv/bin/maturin build --release --out dist
+	PATH="$(abspath .venv/bin):$$PATH" python -m pip wheel --no-build-isolation --no-deps --wheel-dir dist .
+
+# The Python package alone, which needs no libtorch.
+lite-wheel:
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist ./python
 
 # A folder that checks a GPU machine with no network. docs/gpu.md explains it.
-gpu-kit: build
+gpu-kit: libtorch $(LOCKFILE)
+	cargo build --release --locked --bins
 	rm -rf $(KIT)
 	install -D --strip -t $(KIT) $(TARGET)/release/cluemap $(TARGET)/release/cluemap-engine
 	tar -C $(KIT) --remove-files -czf $(KIT)/programs.tar.gz cluemap cluemap-engine

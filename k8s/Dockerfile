@@ -22,7 +22,7 @@ RUN python3 -m venv .venv \
 COPY . .
 # With the two caches, a later build compiles only what has changed.
 RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,target=/source/target \
-    CLUEMAP_WHEEL=1 cargo build --release --locked --target-dir "target/$DEVICE" \
+    CLUEMAP_WHEEL=1 cargo build --release --locked --bins --target-dir "target/$DEVICE" \
     && k8s/stage.sh "$DEVICE" "target/$DEVICE/release" /image
 
 FROM ${DEBIAN_IMAGE}

@@ -137,8 +137,12 @@ fn a_trainer_without_a_coordinator_is_alive_but_not_ready() {
 const READ_EVENTS: &str = "
 import json, sys
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams import metadata
+from google.protobuf.json_format import MessageToDict
 events = EventAccumulator(sys.argv[1], size_guidance={'scalars': 0}).Reload()
-print(json.dumps({tag: [(at.step, at.value) for at in events.Scalars(tag)] for tag in events.Tags()['scalars']}))
+found = {tag: [(at.step, at.value) for at in events.Scalars(tag)] for tag in events.Tags()['scalars']}
+start = metadata.parse_session_start_info_plugin_data(events.PluginTagToContent('hparams')[metadata.SESSION_START_INFO_TAG])
+print(json.dumps(found | {'settings': MessageToDict(start)['hparams']}))
 ";
 
 /// Checks the event files under `logs` against what `history` and `status` print.
@@ -156,6 +160,8 @@ fn assert_events_match(python: &Path, logs: &Path, print: impl Fn(&str) -> Strin
     assert_eq!(series("loss/pixel"), expected(|entry| entry.terms.get("pixel")));
     assert_eq!(series("train/grad_norm"), expected(|entry| entry.grad_norm));
     assert_eq!(events["loss/focal"], Value::Null);
+    let settings = ["preset", "batch.global", "batch.balance"].map(|key| events["settings"][key].clone());
+    assert_eq!(settings, [json!("tiny"), json!(4.0), json!(false)]);
 
     let status: run_state::Status = serde_json::from_str(&print("status")).unwrap();
     assert!(status.evaluations.len() >= 2);

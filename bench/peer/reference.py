@@ -1,6 +1,7 @@
 """The model and its losses in PyTorch: what the Rust code must compute. Label 0 is live, 1 is spoof."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import timm
@@ -26,7 +27,10 @@ def has_fast_bf16(device: str) -> bool:
     """False where bfloat16 would be emulated, which is about three times slower than float32."""
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return any(present for name, present in torch.cpu.get_capabilities().items() if "bf16" in name)
+    present = {name for name, value in torch.cpu.get_capabilities().items() if value and "bf16" in name}
+    # Intel's bf16 vector instructions are slower than its fp32 ones, so there it takes AMX.
+    is_intel = "GenuineIntel" in Path("/proc/cpuinfo").read_text(encoding="utf-8")
+    return "amx_bf16" in present if is_intel else bool(present)
 
 
 class BasicBlock(nn.Module):

@@ -49,6 +49,11 @@ impl Claim {
         Ok(claim)
     }
 
+    /// Whether no run is stored there yet.
+    pub fn is_new(&self) -> bool {
+        self.latest.record.is_none()
+    }
+
     /// Whether the run goes on from a checkpoint, and so needs no first weights.
     pub fn has_checkpoint(&self) -> bool {
         self.latest.record.as_ref().is_some_and(|record| record.saved().is_some())

@@ -1,64 +1,11 @@
-//! `cluemap export`, and its files under PyTorch and onnxruntime.
+//! `cluemap export`.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::Value;
 use shards::synthetic::Sizes;
 
 use crate::{Workspace, number};
-
-/// Calls the example once per model in one process, since importing PyTorch takes seconds.
-const CONVERT: &str = "
-import runpy, sys
-example, crops, models = sys.argv[1], sys.argv[2].split(), sys.argv[3:]
-for model in models:
-    sys.argv = [example, model, *crops]
-    runpy.run_path(example, run_name='__main__')
-";
-
-#[test]
-fn every_kind_of_score_is_the_same_under_pytorch_and_onnxruntime() {
-    let Some(python) = testkit::python() else { return };
-    let workspace = Workspace::with_data(Sizes { train: 64, dev: 8, test: 4 });
-    let crops = Vec::from_iter((0..4).map(|number| format!("test/{number:06}.png")));
-    crops.iter().enumerate().for_each(|(number, name)| workspace.crop(name, number));
-    let kinds = [
-        ("classifier", "", false),
-        ("maps", "--set loss.ce=0 --set loss.triplet=0", true),
-        ("centres", "--set loss.ce=0 --set loss.pixel=0", false),
-        ("map-centres", "--set loss.ce=0 --set loss.pixel=0 --set loss.triplet_on=maps --set init_from=maps-run", true),
-        ("adapted-vit", "--set model.encoder=vit_nano --set model.lora=4 --set optimizer.rate=0.01", false),
-        ("vit-maps", "--set model.encoder=vit_nano --set loss.ce=0 --set loss.triplet=0 --set epochs=3", true),
-        ("mobilenet", "--set model.encoder=mobilenetv4_s --set loss.pixel=0 --set epochs=5", false),
-    ];
-    let mut expected = Vec::new();
-    for (name, settings, has_decoders) in kinds {
-        workspace.train(&format!("{name}-run"), settings);
-        workspace.succeed(&format!("eval {name}-run --maps 0 --no-faces"));
-        expected.extend(workspace.scores(&format!("{name}-run/eval/test")).into_values());
-        assert_eq!(workspace.succeed(&format!("export {name}-run --out {name}"))["has_decoders"], has_decoders);
-        let head = fs::read(workspace.path(&format!("{name}/head.safetensors"))).unwrap();
-        assert_eq!(String::from_utf8_lossy(&head).contains("decoders.0."), has_decoders);
-    }
-
-    let mut command = Command::new(python);
-    command.args(["-c", CONVERT]).arg(testkit::repository().join("examples/to_onnx.py")).arg(crops.join(" "));
-    let output = command.args(kinds.map(|kind| kind.0)).current_dir(workspace.path("")).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    let lines: Vec<Value> =
-        serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect();
-    assert_eq!(lines.len(), expected.len());
-    for (line, score) in lines.iter().zip(&expected) {
-        assert!(
-            ["pytorch", "onnx"].iter().all(|&key| (number(&line[key]) - score).abs() < 1e-4),
-            "{line} is not {score}"
-        );
-    }
-    for scores in expected.chunks(crops.len()) {
-        assert!(scores.iter().any(|score| (score - scores[0]).abs() > 1e-3), "equal scores prove nothing: {scores:?}");
-    }
-}
 
 #[test]
 fn an_export_has_its_card_and_replaces_nothing_but_itself() {

@@ -158,7 +158,7 @@ fn the_cropper_gives_the_pixels_that_were_stored() {
         workspace.run(&format!("prepare set --detector yunet.onnx --out {out} {options}"));
         let detector = workspace.path(&format!("{out}/{DETECTOR_FILE}"));
         let cropper = Cropper::new(&workspace.open(out).manifest().description, detector.to_str()).unwrap();
-        let crop = |name: &str| cropper.crop_file(&workspace.path(name)).unwrap();
+        let crop = |name: &str| cropper.crop_input(&ingest::Input::File(workspace.path(name))).unwrap();
         let frames = [crop("set/test/live/face.jpg"), crop("set/test/live/film.mp4")].concat();
         let stored: Vec<_> = workspace.crops(out).into_iter().map(|(sample, pixels)| (sample.frame, pixels)).collect();
         assert_eq!(stored.len(), 4);
@@ -236,7 +236,8 @@ fn other_faces_are_listed_with_their_sizes_whichever_way_they_lie() {
     workspace.run("prepare set --detector yunet.onnx --out data");
     let cropper =
         Cropper::new(&workspace.open("data").manifest().description, workspace.path("yunet.onnx").to_str()).unwrap();
-    let crop = |name: &str| cropper.crop_file(&workspace.path(name)).unwrap().remove(0).crop.unwrap();
+    let crop =
+        |name: &str| cropper.crop_input(&ingest::Input::File(workspace.path(name))).unwrap().remove(0).crop.unwrap();
     assert_eq!(crop(FACE).other_faces, []);
     let three = crop("set/test/live/three.bmp");
     let [upside_down, small] = three.other_faces[..] else { panic!("{:?}", three.other_faces) };
@@ -260,5 +261,14 @@ fn a_wider_margin_has_the_usual_crop_in_its_middle_and_travels_with_the_data() {
     let store = storage::Store::open(workspace.path("wide").to_str().unwrap()).unwrap();
     let description = shards::format::Manifest::read(&store).unwrap().description;
     let cropper = Cropper::new(&description, workspace.path("yunet.onnx").to_str()).unwrap();
-    assert!(cropper.crop_file(&workspace.path("set/test/live/0.bmp")).unwrap().remove(0).crop.unwrap().pixels == wide);
+    assert!(
+        cropper
+            .crop_input(&ingest::Input::File(workspace.path("set/test/live/0.bmp")))
+            .unwrap()
+            .remove(0)
+            .crop
+            .unwrap()
+            .pixels
+            == wide
+    );
 }

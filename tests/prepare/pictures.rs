@@ -242,7 +242,8 @@ colour.save(folder + "several hidden.png", save_all=True, default_image=True, ap
             "several" => Some(Ambiguity::SeveralPictures),
             _ => None,
         };
-        let frames = cropper.crop_file(&workspace.path(&format!("set/test/live/{name}"))).unwrap();
+        let frames =
+            cropper.crop_input(&ingest::Input::File(workspace.path(&format!("set/test/live/{name}")))).unwrap();
         assert_eq!(frames[0].crop.as_ref().unwrap().ambiguity, expected, "{name}");
     }
 }

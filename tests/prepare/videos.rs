@@ -140,7 +140,12 @@ fn oblong_pixels_are_made_square() {
 
 fn source_sizes(workspace: &Workspace, name: &str) -> Vec<[u32; 2]> {
     let cropper = Cropper::new(&workspace.open("data").manifest().description, None).unwrap();
-    cropper.crop_file(&workspace.path(name)).unwrap().into_iter().map(|frame| frame.crop.unwrap().source_size).collect()
+    cropper
+        .crop_input(&ingest::Input::File(workspace.path(name)))
+        .unwrap()
+        .into_iter()
+        .map(|frame| frame.crop.unwrap().source_size)
+        .collect()
 }
 
 /// Writes `set/test/live/still.png`, a gradient of colours no brighter than skin.

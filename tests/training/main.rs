@@ -6,6 +6,7 @@ mod chaos;
 mod checkpoints;
 mod coordinator_faults;
 mod damage;
+mod distilling;
 mod machine;
 mod mistakes;
 mod ownership;

@@ -6,9 +6,8 @@ use common::fault::{refusal, refuse};
 use common::hub::HubFile;
 use config::{Job, WeightSource};
 use engine::Expect;
-use run_state::export::Package;
-use run_state::{Checkpoint, Progress, Run};
-use storage::{Bytes, Store};
+use run_state::{Checkpoint, Progress, StoredModel};
+use storage::Store;
 
 use crate::link::Link;
 use crate::replica::Replica;
@@ -21,8 +20,11 @@ pub fn check_first_weights(job: &Job) -> Result<()> {
 /// Fetches the file that a new run starts from, unless it starts at random.
 fn with_first_weights(job: &Job, using: impl FnOnce(&[u8], Expect) -> Result<()>) -> Result<()> {
     if let Some(location) = &job.init_from {
-        let file =
-            if location.ends_with(".safetensors") { storage::read_file(location) } else { weights_of_model(location) };
+        let file = if location.ends_with(".safetensors") {
+            storage::read_file(location)
+        } else {
+            StoredModel::open(location).map(|model| model.weights)
+        };
         return file.and_then(|file| using(&file, Expect::Encoder)).context("cannot use init_from");
     }
     let file = match (job.model.weight_source(), engine::encoder(job.model.encoder).hub_weights()) {
@@ -34,15 +36,6 @@ fn with_first_weights(job: &Job, using: impl FnOnce(&[u8], Expect) -> Result<()>
         (WeightSource::File(location), _) => storage::read_file(location),
     };
     file.and_then(|file| using(&file, Expect::Timm)).context("cannot use model.weights")
-}
-
-/// The weights of a run or an export.
-fn weights_of_model(location: &str) -> Result<Bytes> {
-    let store = Store::open(location)?;
-    match Package::read(&store)? {
-        Some(package) => package.weights(&store),
-        None => Ok(Run::open(location)?.weights()?.bytes),
-    }
 }
 
 pub fn restore(replica: &mut Replica, link: &Link, store: &Store) -> Result<()> {

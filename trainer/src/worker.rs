@@ -127,6 +127,10 @@ impl Worker {
             refuse!("this trainer does not find the run at {out}; use a bucket, or a folder that all machines share");
         }
         let mut engine = Engine::new(job, device)?;
+        if job.distill.from.is_some() {
+            let teacher = run_state::StoredModel::teacher_of(&store)?;
+            engine.set_teacher(&teacher.job, &teacher.weights)?;
+        }
         if options.fast_step {
             engine.enable_fast_step()?;
         }

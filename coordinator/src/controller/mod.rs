@@ -62,6 +62,7 @@ impl Controller {
             tensorboard: TensorBoard::new(
                 record_log.store.clone(),
                 record_log.term,
+                &record_log.record.job,
                 &history,
                 &record_log.record.evaluations,
             ),

@@ -10,6 +10,7 @@ mod commands {
     pub mod export;
     pub mod predict;
     pub mod preflight;
+    pub mod scorer;
     pub mod study;
     pub mod train;
     pub mod trainer;
@@ -40,6 +41,7 @@ fn run(command: Command, output: Output) -> Result<()> {
         Command::Export(args) => commands::export::run(args, output),
         Command::Predict(args) => commands::predict::run(args, output),
         Command::Preflight(args) => commands::preflight::run(args, output),
+        Command::Scorer(args) => commands::scorer::run(args),
         Command::Study(args) => commands::study::run(args, output),
         Command::Train(args) => commands::train::run(args, output),
         Command::Trainer(args) => commands::trainer::run(args, output),

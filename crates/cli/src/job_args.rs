@@ -93,8 +93,12 @@ pub fn plan(mut job: Job) -> Result<(Plan, Data)> {
     if job.data.is_empty() {
         refuse!("the job names no data; pass --data DATA, as `cluemap prepare --out DATA` made it");
     }
+    if job.loss.distill > 0.0 && job.distill.from.is_none() {
+        refuse!("the job distils, and names no teacher; pass --set distill.from=RUN, with a trained run or an export");
+    }
     let weights = job.model.weight_source().is_file().then_some(&mut job.model.weights);
-    let optional = [job.out.as_mut(), job.init_from.as_mut(), job.cache.dir.as_mut(), weights];
+    let optional =
+        [job.out.as_mut(), job.init_from.as_mut(), job.distill.from.as_mut(), job.cache.dir.as_mut(), weights];
     for location in job.data.iter_mut().map(|source| &mut source.path).chain(optional.into_iter().flatten()) {
         *location = storage::absolute(location)?;
     }

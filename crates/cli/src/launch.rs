@@ -1,11 +1,11 @@
 //! What `train` and `coordinator` share: starting a run, showing it, and telling how it ended.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use config::Job;
 use coordinator::{Access, Claim, Coordinator, Plan, Trainers};
 use evaluation::provenance::Provenance;
 use indicatif::HumanDuration;
-use run_state::{Evaluation, State, Status};
+use run_state::{Evaluation, State, Status, StoredModel};
 use shards::Data;
 
 use crate::data_checks;
@@ -44,6 +44,11 @@ pub fn start(
                 copies.extend(set.store().get(file)?.map(|content| (name, content)));
             }
         }
+    }
+
+    // Trainers read it as soon as the coordinator answers.
+    if let Some(teacher) = job.distill.from.as_deref().filter(|_| claim.is_new()) {
+        StoredModel::open(teacher).context("cannot use distill.from")?.keep_as_teacher(&store)?;
     }
 
     let coordinator = Coordinator::start(claim, access)?;

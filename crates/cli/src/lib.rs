@@ -52,6 +52,8 @@ pub enum Command {
     Worker,
     #[command(hide = true)]
     FirstWeights,
+    #[command(hide = true)]
+    Scorer(commands::scorer::Args),
     /// Shows a run's progress and members
     Status(commands::status::Args),
     /// Takes a checkpoint and stops a run

@@ -5,9 +5,11 @@
 //! - To serve metrics and health checks: [`monitor`].
 //! - To name a file of pretrained weights: [`hub`].
 //! - To draw random numbers that are the same in every release: [`draws`].
+//! - To use threads in a process that may have been forked: [`per_process`].
 
 pub mod draws;
 pub mod fault;
 pub mod hub;
 pub mod monitor;
+pub mod per_process;
 pub mod table;

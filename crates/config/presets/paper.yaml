@@ -18,10 +18,12 @@ simulated_attacks: 0
 augment: [base, erase, crop, random, dfdc]
 batch: {global: 32, micro: 8, pass: null, balance: false}
 domain: {by: null, holdout: null, triplets: false}
+distill: {from: null}
 model:
   encoder: swin_t
   weights: hub
   size: null
+  blocks: null
   freeze: 0
   lora: 0
   decoder: paper

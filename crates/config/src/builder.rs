@@ -20,15 +20,16 @@ pub const DEFAULT_PRESET: &str = "recommended";
 pub const BASE_PRESET: &str = "paper";
 
 /// Each preset's name and settings, starting with the base.
-pub const PRESETS: [(&str, &str); 4] = [
+pub const PRESETS: [(&str, &str); 5] = [
     ("paper", include_str!("../presets/paper.yaml")),
     ("recommended", include_str!("../presets/recommended.yaml")),
     ("large", include_str!("../presets/large.yaml")),
+    ("mobile", include_str!("../presets/mobile.yaml")),
     ("tiny", include_str!("../presets/tiny.yaml")),
 ];
 
 /// Keys whose value is a path or a URL, `data` aside.
-const LOCATIONS: [&str; 4] = ["out", "init_from", "model.weights", "cache.dir"];
+const LOCATIONS: [&str; 5] = ["out", "init_from", "distill.from", "model.weights", "cache.dir"];
 
 /// Every setting by its dotted key, with its default.
 static DEFAULTS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
@@ -177,6 +178,12 @@ impl JobBuilder {
         let mut nested = Value::Null;
         for (key, value) in DEFAULTS.iter().chain(&base.0).chain(&self.0) {
             *key.split('.').fold(&mut nested, |group, part| &mut group[part]) = value.clone();
+        }
+        if !nested["distill"]["from"].is_null()
+            && !self.0.contains_key("loss.distill")
+            && nested["loss"]["distill"] == 0.0
+        {
+            nested["loss"]["distill"] = 1.into();
         }
         let job: Job = serde_path_to_error::deserialize(nested)
             .map_err(|error| refusal!("the setting `{}` is wrong: {}", error.path(), error.inner()))?;

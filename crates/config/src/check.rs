@@ -33,6 +33,9 @@ impl Job {
                 "clue maps start flat, so triplets alone never train them; raise loss.pixel, or set loss.triplet_on=encoder"
             );
         }
+        if self.distill.from.is_some() && loss.distill == 0.0 {
+            refuse!("distill.from names a teacher, and loss.distill is 0; raise it, or set distill.from=null");
+        }
         if self.eval.bpcer.is_some() && self.eval.apcer.is_some() {
             refuse!("one threshold cannot aim for both eval.bpcer and eval.apcer; keep one");
         }
@@ -129,6 +132,17 @@ impl Job {
                 encoder.nearest_side(*SIDES.end()),
                 encoder.nearest_side(size.min(*SIDES.end()))
             );
+        }
+        match (self.model.blocks, encoder.cuts()) {
+            (Some(blocks), None) => {
+                refuse!("model.blocks is {blocks}, and {name} cannot be cut; set model.blocks=null")
+            }
+            (Some(blocks), Some(cuts)) if !cuts.contains(&blocks) => {
+                let (least, most) = cuts.into_inner();
+                let choice = if least == most { most.to_string() } else { format!("{least} to {most}") };
+                refuse!("model.blocks is {blocks}, and {name} can be cut after {choice} blocks; null keeps it whole")
+            }
+            _ => {}
         }
         if lora > MAX_LORA_RANK {
             refuse!("model.lora is {lora}; the limit is {MAX_LORA_RANK}, and 4 to 16 is usual");

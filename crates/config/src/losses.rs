@@ -41,6 +41,8 @@ losses! {
         triplet("Triplet", Points),
         /// Smooth L1 loss on the clue maps.
         pixel("Pixel", ClueMaps),
+        /// Distillation of the scores of `distill.from` into the classifier.
+        distill("Distillation", Logits),
     }
     settings {
         /// The triplet margin, in squared distance.

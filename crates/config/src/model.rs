@@ -1,11 +1,13 @@
 //! What follows from a job's `model` settings.
 
+use std::ops::RangeInclusive;
+
 use crate::settings::{Encoder, Model};
 
 /// The side of a crop and of a model's input, in pixels, unless the user chose another.
 pub const DEFAULT_SIDE: usize = 224;
 /// The sides that a user may choose.
-pub const SIDES: std::ops::RangeInclusive<usize> = 32..=1024;
+pub const SIDES: RangeInclusive<usize> = 32..=1024;
 
 /// What `model.weights` names.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -80,6 +82,20 @@ impl Encoder {
             ClipB32 => 32,
             Mobilenetv4S | Mobilenetv4M | Mobilenetv4L => 1,
             _ => DEFAULT_SIDE,
+        }
+    }
+
+    /// The numbers of blocks that it can be cut after. A MobileNet can lose its last stage, and a Swin nothing.
+    pub fn cuts(self) -> Option<RangeInclusive<usize>> {
+        use Encoder::*;
+        match self {
+            SwinNano | SwinT | SwinS | SwinB => None,
+            VitNano => Some(1..=2),
+            Dinov2S | Dinov2B | Dinov2SReg | Dinov2BReg | ClipB32 | ClipB16 => Some(1..=12),
+            Dinov2L | Dinov2LReg | ClipL14 => Some(1..=24),
+            Mobilenetv4S => Some(10..=10),
+            Mobilenetv4M => Some(11..=11),
+            Mobilenetv4L => Some(14..=14),
         }
     }
 

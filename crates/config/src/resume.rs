@@ -70,7 +70,7 @@ impl JobBuilder {
 
 impl Job {
     /// Every setting, by its dotted key.
-    fn settings(&self) -> Map<String, Value> {
+    pub fn settings(&self) -> Map<String, Value> {
         flatten(serde_json::to_value(self).expect("a job is plain data"))
     }
 

@@ -71,6 +71,8 @@ group! {
         pub batch: Batch,
         #[serde(default)]
         pub domain: Domain,
+        #[serde(default)]
+        pub distill: Distill,
         pub model: Model,
         pub loss: Loss,
         pub optimizer: Optimizer,
@@ -104,6 +106,13 @@ group! {
         pub triplets: bool,
     }
 
+    /// Learning from another model's scores.
+    #[derive(Default)]
+    pub struct Distill {
+        /// The teacher: a run or an export. `loss.distill` is then 1 unless you set it.
+        pub from: Option<String>,
+    }
+
     /// The network.
     pub struct Model {
         /// The encoder's family and size.
@@ -113,6 +122,9 @@ group! {
         /// The side of its input in pixels. Unset means that of the crops, or the nearest that the encoder takes.
         #[serde(default)]
         pub size: Option<usize>,
+        /// Cuts the encoder after this many blocks, and standardises their tokens. Unset keeps it whole.
+        #[serde(default)]
+        pub blocks: Option<usize>,
         /// The share of the encoder's blocks, from the first, that keep their first weights.
         #[serde(default)]
         pub freeze: f64,

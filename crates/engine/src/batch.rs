@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use config::Job;
 use model::Layout;
+use model::losses::Targets;
 use tch::{Device, Kind, Tensor};
 use torch_ext::cuda::upload;
 
@@ -22,7 +23,7 @@ pub(crate) struct Batch {
     pub lanes: i64,
     /// u8, `[images, side, side, 3]`.
     pub pixels: Tensor,
-    pub labels: Tensor,
+    pub targets: Targets,
     pub domains: Tensor,
     /// Each image's row in the global batch.
     pub positions: Tensor,
@@ -46,7 +47,7 @@ impl Batch {
         Ok(Batch {
             lanes: lanes.len() as i64,
             pixels: upload_pixels(&pixels, job.model.side(), device),
-            labels: upload(&[Tensor::from_slice(&labels)], device),
+            targets: Targets { labels: upload(&[Tensor::from_slice(&labels)], device), teacher_scores: None },
             domains: upload(&[Tensor::from_slice(&domains)], device),
             positions: upload(&[Tensor::from_slice(&positions)], device),
             masks: upload(&[layout.masks(job.seed, step, &positions)], device),

@@ -38,6 +38,8 @@ fn label(position: usize) -> u8 {
 #[derive(Clone, Copy)]
 pub struct StepPlan<'a> {
     pub job: &'a Job,
+    /// Its job and its weights.
+    pub teacher: Option<(&'a Job, &'a [u8])>,
     pub device: Device,
     /// Only libtorch's operators: no kernels of ours and no graphs.
     pub plain: bool,
@@ -61,8 +63,11 @@ pub struct StepTimings {
 
 /// Whole steps, from pixels on the host to updated weights.
 pub fn steps(plan: StepPlan, peers: &dyn Peers) -> Result<StepTimings> {
-    let StepPlan { job, device, plain, lanes, repeats, profile } = plan;
+    let StepPlan { job, teacher, device, plain, lanes, repeats, profile } = plan;
     let mut engine = Engine::new(job, device)?;
+    if let Some((job, weights)) = teacher {
+        engine.set_teacher(job, weights)?;
+    }
     let mut trials = Vec::new();
     if plain {
         engine.use_plain_step();

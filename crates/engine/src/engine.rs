@@ -57,6 +57,14 @@ impl Engine {
         })
     }
 
+    /// Takes the model whose scores `loss.distill` teaches. It runs in this job's precision, on the augmented images.
+    pub fn set_teacher(&mut self, teacher: &Job, safetensors: &[u8]) -> Result<()> {
+        let Learner { job, device, .. } = &self.learner;
+        let teacher = Job { precision: job.precision, ..teacher.clone() };
+        self.learner.teacher = Some(Scorer::load(&teacher, *device, safetensors, false)?);
+        Ok(())
+    }
+
     /// Computes the gradients of a step's global batch, of which this rank holds `lanes`, and sums `extra` over the
     /// ranks on the way. It changes no state, so after a failure it can be called again.
     pub fn compute_gradients(

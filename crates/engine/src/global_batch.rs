@@ -30,7 +30,7 @@ impl Points {
     }
 
     pub fn place(&mut self, batch: &Batch, points: &Tensor) {
-        let facts = Tensor::stack(&[&batch.labels, &batch.domains], 1).to_kind(Kind::Float);
+        let facts = Tensor::stack(&[&batch.targets.labels, &batch.domains], 1).to_kind(Kind::Float);
         let rows = Tensor::cat(&[points, &facts], 1);
         let _ = self.rows.index_copy_(0, &batch.positions, &rows);
         self.own_rows = Tensor::cat(&[&self.own_rows, &batch.positions], 0);

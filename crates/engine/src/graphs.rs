@@ -109,7 +109,10 @@ impl Graphs {
 
     pub fn forward(&self, batch: &Batch) -> Forward<'_> {
         let own = &self.batch;
-        for (place, value) in [(&own.pixels, &batch.pixels), (&own.labels, &batch.labels), (&own.masks, &batch.masks)] {
+        let inputs =
+            [(&own.pixels, &batch.pixels), (&own.targets.labels, &batch.targets.labels), (&own.masks, &batch.masks)];
+        let teacher_scores = own.targets.teacher_scores.iter().zip(&batch.targets.teacher_scores);
+        for (place, value) in inputs.into_iter().chain(teacher_scores) {
             place.shallow_clone().copy_(value);
         }
         self.forward.replay();

@@ -1,10 +1,12 @@
 //! A network with its weights and gradients, and one batch's way through it and back.
 
+use common::fault::refuse;
 use config::{Job, Reads};
 use model::{Arithmetic, GradientMode, Gradients, Network, Pass, Training};
 use tch::{Device, Kind, Tensor};
 
 use crate::batch::{Batch, LaneRef};
+use crate::scorer::Scorer;
 use crate::{hardware, objective};
 
 pub(crate) struct Learner {
@@ -17,6 +19,7 @@ pub(crate) struct Learner {
     pub weights: Tensor,
     /// Laid out like the parameters.
     pub gradients: Tensor,
+    pub teacher: Option<Scorer>,
 }
 
 /// A forward pass that has run.
@@ -50,11 +53,17 @@ impl Learner {
             weights: network.layout.first_weights(job.seed).to(device),
             gradients: network.layout.zeros_like_parameters(Kind::Float, device),
             network,
+            teacher: None,
         }
     }
 
     pub fn batch(&self, step: u64, lanes: &[LaneRef]) -> anyhow::Result<Batch> {
-        Batch::new(&self.job, &self.network.layout, self.device, step, lanes)
+        if self.job.loss.distill > 0.0 && self.teacher.is_none() {
+            refuse!("the job distils, and has no teacher; set distill.from");
+        }
+        let mut batch = Batch::new(&self.job, &self.network.layout, self.device, step, lanes)?;
+        batch.targets.teacher_scores = self.teacher.as_ref().map(|teacher| teacher.score_on_device(&batch.pixels));
+        Ok(batch)
     }
 
     /// `mode` is that of the backward pass. Without one, this keeps no activations, and serves only to find the points.
@@ -73,7 +82,7 @@ impl Learner {
             points: self.job.loss.trains(Reads::Points).then(|| outputs.points()),
             statistics: training.statistics.shallow_clone(),
             backward: Box::new(move |Backward { point_gradient, written }| {
-                let (shares, from) = objective::differentiate(&self.job, &outputs, &batch.labels, point_gradient);
+                let (shares, from) = objective::differentiate(&self.job, &outputs, &batch.targets, point_gradient);
                 drop(outputs);
                 let mode = mode.expect("the forward pass was told of this backward pass");
                 tape.backward(from, &Gradients::new(&self.gradients, mode), written);

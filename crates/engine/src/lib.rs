@@ -34,6 +34,7 @@ mod optimizer;
 mod sample;
 mod scorer;
 mod step;
+mod to_onnx;
 
 pub use batch::LaneRef;
 pub use engine::{Engine, Section};
@@ -46,3 +47,4 @@ pub use model::weights::Expect;
 pub use objective::Outcome;
 pub use optimizer::Update;
 pub use scorer::{Scorer, Scores};
+pub use to_onnx::to_onnx;

@@ -2,7 +2,7 @@
 
 use config::{Job, LossTerm, LossValues};
 use model::Outputs;
-use model::losses::{self, BatchLoss, ImageLoss, Loss};
+use model::losses::{self, BatchLoss, ImageLoss, Loss, Targets};
 use tch::{Kind, Tensor};
 
 /// What a step measured, the same on every rank.
@@ -45,14 +45,14 @@ pub(crate) fn batch_losses(job: &Job) -> impl Iterator<Item = Weighted<BatchLoss
 pub(crate) fn differentiate(
     job: &Job,
     outputs: &Outputs,
-    labels: &Tensor,
+    targets: &Targets,
     point_gradient: Option<Tensor>,
 ) -> (Tensor, Outputs) {
-    let shares = Tensor::zeros([image_losses(job).count() as i64], (Kind::Double, labels.device()));
+    let shares = Tensor::zeros([image_losses(job).count() as i64], (Kind::Double, targets.labels.device()));
     let gradients = outputs.differentiate(|outputs| {
         let mut weighted = Vec::new();
         for (index, loss) in image_losses(job).enumerate() {
-            let share = (loss.compute)(job, outputs, labels).sum(Kind::Float) / job.batch.global as f64;
+            let share = (loss.compute)(job, outputs, targets).sum(Kind::Float) / job.batch.global as f64;
             shares.get(index as i64).copy_(&share.detach());
             weighted.push(share * loss.weight);
         }

@@ -53,6 +53,20 @@ impl Scorer {
         Scorer { job: job.clone(), network: Network::new(job), weights: weights.shallow_clone(), arithmetic }
     }
 
+    /// The scores of u8 images of any side, which are on its device already.
+    pub(crate) fn score_on_device(&self, images: &Tensor) -> Tensor {
+        let Scorer { job, network, weights, arithmetic } = self;
+        let side = job.model.side() as i64;
+        let mut images = images.shallow_clone();
+        if images.size()[1] != side {
+            let planes = images.permute([0, 3, 1, 2]).to_kind(Kind::Float);
+            let planes = planes.internal_upsample_bilinear2d_aa([side, side], false, None, None);
+            images = planes.round().to_kind(Kind::Uint8).permute([0, 2, 3, 1]).contiguous();
+        }
+        let pass = Pass::new(&network.layout, weights, *arithmetic, None);
+        network.scores(&network.forward(&images, &pass, network.score_needs_maps()).0, &pass)
+    }
+
     /// Scores any number of RGB images of the job's size, given as `[image, row, column, channel]`.
     pub fn score(&self, pixels: &[u8], with_maps: bool) -> Result<Scores> {
         let Scorer { job, network, weights, arithmetic } = self;

@@ -58,6 +58,8 @@ fn raw_gradients_agree_on_one_rank_and_three_for_every_family_and_way_of_tuning(
         "model.encoder=dinov2_s_reg model.size=42 model.freeze=0.5",
         "model.encoder=clip_b32 model.size=64 model.freeze=0.8",
         "model.encoder=mobilenetv4_s model.size=96",
+        "model.encoder=mobilenetv4_s model.size=96 model.blocks=10",
+        "model.encoder=dinov2_s_reg model.size=42 model.blocks=2 model.freeze=1",
         "model.lora=2 model.freeze=0.3",
     ] {
         let job = tiny(&Vec::from_iter(BATCH.into_iter().chain(settings.split(' '))));

@@ -153,8 +153,19 @@ impl Provenance {
         }
     }
 
-    /// That of the weights which a job starts from.
+    /// What a job's model knows before it sees its data: all that its first weights and its teacher have seen.
     fn before(job: &Job, generation: usize) -> Result<Provenance> {
+        let mut known = Provenance::of_first_weights(job, generation)?;
+        if let Some(teacher) = &job.distill.from {
+            let taught = if generation < MAX_GENERATIONS { Provenance::of_parent(teacher, generation)? } else { None };
+            known.lineage.is_complete &= taught.as_ref().is_some_and(|taught| taught.lineage.is_complete);
+            // Not its dev samples: they only chose its epoch, and are usually the student's dev samples too.
+            known.seen.extend(taught.iter().flat_map(|taught| &taught.seen[..taught.trained_count]));
+        }
+        Ok(known)
+    }
+
+    fn of_first_weights(job: &Job, generation: usize) -> Result<Provenance> {
         let lineage = |first_weights: &str, is_complete| Lineage {
             first_weights: first_weights.into(),
             parents: Vec::new(),

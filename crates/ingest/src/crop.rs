@@ -1,8 +1,24 @@
-//! What the cropper makes of a file.
+//! What the cropper takes, and what it makes of that.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 
+use image::RgbImage;
 use shards::format::Thumbnail;
+
+/// An image or a video.
+pub enum Input {
+    File(PathBuf),
+    /// The content of such a file.
+    Encoded(Vec<u8>),
+    Pixels(RgbImage),
+}
+
+impl Input {
+    pub fn path(&self) -> Option<&Path> {
+        if let Input::File(path) = self { Some(path) } else { None }
+    }
+}
 
 /// An image, or one frame of a video.
 #[derive(Debug, Clone)]

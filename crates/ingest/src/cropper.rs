@@ -6,12 +6,13 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use common::fault::{refusal, refuse};
 use common::hub::{HubFile, Pin};
+use image::RgbImage;
 use serde::{Deserialize, Serialize};
 use shards::format::{Codec, Description, Thumbnail, checksum};
 use storage::Bytes;
 
 pub(crate) use crate::crop::Miss;
-use crate::crop::{Crop, Frame, OtherFace};
+use crate::crop::{Crop, Frame, Input, OtherFace};
 use crate::face::{self, Detector, Face, Rectangle};
 use crate::media_kind::{MediaKind, read_head};
 use crate::memory::Memory;
@@ -103,7 +104,8 @@ impl Cropper {
         Ok(Cropper { finds_other_faces: false, ..Cropper::new(description, detector)? })
     }
 
-    pub(crate) fn for_options(options: &Options) -> Result<Cropper> {
+    /// Crops as `prepare` does with these options.
+    pub fn for_options(options: &Options) -> Result<Cropper> {
         let cropping = Cropping { enlarge: options.margin, frames: options.frames, ..Cropping::default() };
         Cropper::load(cropping, options.codec, options.side, !options.cropped, options.detector.as_deref())
     }
@@ -144,10 +146,27 @@ impl Cropper {
         })
     }
 
-    /// The pixels that training would see of a file, the loss of JPEG storage included. An image gives one frame.
+    /// The pixels that training would see of an input, the loss of JPEG storage included. An image gives one frame.
     /// Any number of threads may call this, and together they stay within the memory budget.
-    pub fn crop_file(&self, path: &Path) -> Result<Vec<Frame>> {
-        let mut frames = match kind_and_size(path) {
+    pub fn crop_input(&self, input: &Input) -> Result<Vec<Frame>> {
+        let mut frames = match input {
+            Input::File(path) => self.crop_file(path)?,
+            Input::Encoded(bytes) => self.crop_encoded(bytes)?,
+            Input::Pixels(pixels) => match picture::check_size(pixels.width(), pixels.height()) {
+                Ok(()) => vec![Frame { number: None, crop: self.crop(Picture::opaque(pixels.clone()), None) }],
+                Err(cause) => vec![Frame::unreadable(cause.to_string())],
+            },
+        };
+        if self.codec != Codec::Png {
+            for crop in frames.iter_mut().filter_map(|frame| frame.crop.as_mut().ok()) {
+                shards::format::decode(&self.codec.encode(&crop.pixels)?, &mut crop.pixels)?;
+            }
+        }
+        Ok(frames)
+    }
+
+    fn crop_file(&self, path: &Path) -> Result<Vec<Frame>> {
+        Ok(match kind_and_size(path) {
             Err(cause) => vec![Frame::unreadable(cause.to_string())],
             Ok((MediaKind::Video, _)) => self.crop_video(path)?,
             Ok((MediaKind::Picture, size)) => {
@@ -157,13 +176,21 @@ impl Cropper {
                     Err(error) => vec![Frame::unreadable(error.to_string())],
                 }
             }
-        };
-        if self.codec != Codec::Png {
-            for crop in frames.iter_mut().filter_map(|frame| frame.crop.as_mut().ok()) {
-                shards::format::decode(&self.codec.encode(&crop.pixels)?, &mut crop.pixels)?;
-            }
+        })
+    }
+
+    fn crop_encoded(&self, bytes: &[u8]) -> Result<Vec<Frame>> {
+        let kind = MediaKind::of(bytes).unwrap_or(MediaKind::Picture);
+        if let Err(cause) = check_file_size(kind, bytes.len() as u64) {
+            return Ok(vec![Frame::unreadable(cause.to_string())]);
         }
-        Ok(frames)
+        if kind == MediaKind::Picture {
+            return Ok(vec![self.crop_image(bytes, None)]);
+        }
+        // ffmpeg must be able to seek.
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, bytes)?;
+        self.crop_video(file.path())
     }
 
     /// `hint` is where the data set says the face is, in fractions of the image.
@@ -219,6 +246,13 @@ impl Cropper {
             ambiguity: picture.ambiguity(&face.outline()),
         })
     }
+}
+
+/// The crop of a face whose box is known, as left, top, width and height. `angle` is that of the line through its eyes,
+/// in radians, clockwise on screen.
+pub fn cut_out(picture: &RgbImage, [x, y, width, height]: [f32; 4], angle: f32, margin: f64, side: usize) -> RgbImage {
+    let face = Face { bounds: Rectangle { x, y, width, height }, turn: 0.0, tilt: angle, score: 1.0 };
+    face::align(picture, &face, margin as f32, side)
 }
 
 /// The kind and size of a local file. Fails if the file is over the limits.

@@ -65,6 +65,11 @@ pub fn prepare(folder: &Path, out: &str) -> Result<Summary> {
     crate::prepare(&Options { cropped: true, ..Options::new(&list_path.to_string_lossy(), out) }, &|_, _| {})
 }
 
+/// One of the live faces.
+pub fn drawn_face() -> RgbImage {
+    draw(1, 0, None)
+}
+
 /// A subject fixes the face's colours and shape. The image's number moves it and changes the room.
 fn draw(subject: u64, number: u64, attack: Option<Attack>) -> RgbImage {
     let mut person = ChaCha8Rng::seed_from_u64(subject);

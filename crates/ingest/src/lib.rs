@@ -56,8 +56,8 @@ mod video;
 mod workers;
 
 pub use common::table::Labels;
-pub use crop::{Ambiguity, Crop, Frame, Miss, OtherFace};
-pub use cropper::{Cropper, Cropping, DETECTOR_FILE};
+pub use crop::{Ambiguity, Crop, Frame, Input, Miss, OtherFace};
+pub use cropper::{Cropper, Cropping, DETECTOR_FILE, cut_out};
 pub use media_kind::MediaKind;
 pub use options::{Options, Part};
 pub use overlap::{Overlap, PictureCopy};

@@ -6,7 +6,7 @@ use torch_ext::cuda::Stream;
 
 use crate::heads::classifier::{Classifier, Pool};
 use crate::heads::decoder;
-use crate::nn::{Buffer, Chain, Gradients, Layout, Pass, Trail, Tuning};
+use crate::nn::{BatchNorm, Buffer, Chain, Gradients, Layout, Pass, Trail, Tuning};
 use crate::outputs::Outputs;
 use crate::{GRID, encoders, fused};
 
@@ -54,9 +54,13 @@ impl Network {
 
     fn build(job: &Job, with_decoders: bool, mut layout: Layout) -> Network {
         let score = job.loss.score();
-        let channels = encoders::of(job.model.encoder).channels();
-        let encoder = encoders::of(job.model.encoder).build(&mut layout, &job.model);
+        let channels = encoders::of(job.model.encoder).channels(&job.model);
+        let mut encoder = encoders::of(job.model.encoder).build(&mut layout, &job.model);
         layout.begin_heads();
+        if job.model.blocks.is_some() {
+            // In the middle of an encoder, what tells images apart is small beside what all tokens share.
+            encoder.push(&mut layout, |layout| BatchNorm::new(layout, "standardise", channels, 1.0));
+        }
         let mut pool = Chain::default();
         pool.push(&mut layout, |_| Pool);
         let classifier = (score == Score::Classifier).then(|| {
@@ -143,5 +147,17 @@ impl Tape {
         let from_pool = self.pool.backward(embeddings, gradients, written);
         let tokens = from_maps.into_iter().fold(from_pool, |sum, gradient| sum + gradient);
         let _ = self.encoder.backward(tokens, gradients, written);
+    }
+}
+
+#[test]
+fn a_cut_encoder_has_as_many_blocks_as_the_job_says() {
+    for name in ["vit_nano", "dinov2_s_reg", "dinov2_l", "clip_b32", "mobilenetv4_s", "mobilenetv4_m", "mobilenetv4_l"]
+    {
+        let mut job = Job::from_preset("tiny", &[&format!("model.encoder={name}")]).unwrap();
+        let whole = Network::new(&job).layout.block_count();
+        job.model.blocks = job.model.encoder.cuts().unwrap().last();
+        assert_eq!(Some(Network::new(&job).layout.block_count()), job.model.blocks, "{name}");
+        assert!(job.model.blocks <= Some(whole), "{name}");
     }
 }

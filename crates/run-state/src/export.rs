@@ -6,6 +6,7 @@ use config::{Job, JobBuilder, Score};
 use safetensors::SafeTensors;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use shards::Split;
 use shards::format::{Codec, Description, StoredFile};
 use storage::{Bytes, Store};
 
@@ -16,6 +17,7 @@ pub const FORMAT: u32 = 1;
 pub const ENCODER_FILE: &str = "model.safetensors";
 /// Whatever turns the encoder's tokens into a score.
 pub const HEAD_FILE: &str = "head.safetensors";
+pub const ONNX_FILE: &str = "model.onnx";
 
 #[derive(Serialize, Deserialize)]
 pub struct Package {
@@ -38,6 +40,31 @@ pub struct Package {
     /// The rest of what `export` wrote, so that the next one can tell what the user has changed. 0.2 listed none.
     #[serde(default)]
     pub other_files: Vec<StoredFile>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub onnx: Option<Onnx>,
+}
+
+/// What is particular to [`ONNX_FILE`].
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Onnx {
+    pub threshold: f64,
+    pub is_int8: bool,
+    pub costs: Vec<Cost>,
+}
+
+/// What int8 changes on one split. Each model is rated at its own threshold.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Cost {
+    pub split: Split,
+    pub samples: usize,
+    pub fp32: Rates,
+    pub int8: Rates,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Rates {
+    pub eer: Option<f64>,
+    pub acer: Option<f64>,
 }
 
 /// From a picture to the network's input: crop, resize, divide RGB by 255, subtract `mean` and divide by `std`.
@@ -88,19 +115,26 @@ impl Package {
 
     /// All the weights, verified, as one safetensors file.
     pub fn weights(&self, store: &Store) -> Result<Bytes> {
-        let read = |file: &StoredFile| {
-            store.get(&file.name)?.filter(|bytes| file.matches(bytes)).ok_or_else(|| {
-                refusal!(
-                    "{}/{} is missing or damaged; copy it again, or delete it and export again",
-                    store.location(),
-                    file.name
-                )
-            })
-        };
-        let contents: Vec<Bytes> = self.weights.iter().map(read).collect::<Result<_>>()?;
+        let contents: Vec<Bytes> = self.weights.iter().map(|file| read(store, file)).collect::<Result<_>>()?;
         let files: Vec<_> = contents.iter().map(|bytes| SafeTensors::deserialize(bytes)).collect::<Result<_, _>>()?;
         Ok(safetensors::serialize(files.iter().flat_map(SafeTensors::tensors), None)?.into())
     }
+
+    /// The ONNX model, verified, and its threshold.
+    pub fn onnx(&self, store: &Store) -> Result<(Bytes, f64)> {
+        let file = self.other_files.iter().find(|file| file.name == ONNX_FILE);
+        let Some((file, onnx)) = file.zip(self.onnx.as_ref()) else {
+            refuse!("the export at {} has no ONNX model; export its run again with --onnx", store.location());
+        };
+        Ok((read(store, file)?, onnx.threshold))
+    }
+}
+
+fn read(store: &Store, file: &StoredFile) -> Result<Bytes> {
+    store.get(&file.name)?.filter(|bytes| file.matches(bytes)).ok_or_else(|| {
+        let location = store.location();
+        refusal!("{location}/{} is missing or damaged; copy it again, or delete it and export again", file.name)
+    })
 }
 
 /// Splits one safetensors file into two: the encoder's tensors, and all the others.

@@ -1,8 +1,8 @@
 //! What every request shares: the runtime and TLS.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
+use common::per_process::PerProcess;
 use tokio::runtime::{Builder, Runtime};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -10,18 +10,18 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Its workers only move bytes between sockets and buffers. Requests are signed and assembled on the caller's thread.
-static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+static RUNTIME: PerProcess<Runtime> = PerProcess::new(|| {
     let mut builder = Builder::new_multi_thread();
     builder.worker_threads(2).thread_name("storage").enable_all().build().expect("the system can start two threads")
 });
 
 pub fn block_on<T>(future: impl Future<Output = T>) -> T {
-    RUNTIME.block_on(future)
+    RUNTIME.get().block_on(future)
 }
 
 /// Runs `work` on a thread that is kept for the next call, since starting one costs more than reading a small file.
 pub fn spawn_blocking(work: impl FnOnce() + Send + 'static) {
-    RUNTIME.spawn_blocking(work);
+    RUNTIME.get().spawn_blocking(work);
 }
 
 /// Must come before any HTTP client is built.

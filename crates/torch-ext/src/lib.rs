@@ -7,6 +7,7 @@ mod error;
 pub mod group;
 pub mod kernel;
 mod profile;
+pub mod trace;
 mod training;
 
 pub use allocator::use_caching_allocator;

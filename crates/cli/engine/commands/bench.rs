@@ -6,6 +6,7 @@ use cli::output::Output;
 use common::fault::refuse;
 use common::monitor;
 use engine::bench::{self, StepPlan};
+use run_state::StoredModel;
 use serde_json::json;
 
 /// How many kernels or operators a profile lists.
@@ -44,8 +45,10 @@ fn time_steps(step: &Step, output: Output) -> Result<()> {
     }
     let device = engine::device(job.device, step.rank)?;
     let lanes: Vec<usize> = (step.rank..job.batch.lanes()).step_by(step.trainers).collect();
+    let teacher = job.distill.from.as_deref().map(StoredModel::open).transpose()?;
     let plan = StepPlan {
         job: &job,
+        teacher: teacher.as_ref().map(|teacher| (&teacher.job, &teacher.weights[..])),
         device,
         plain: step.plain,
         lanes: &lanes,

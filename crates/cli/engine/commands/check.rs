@@ -1,4 +1,4 @@
-use anyhow::Result;
+use anyhow::{Context, Result};
 use cli::commands::check::Args;
 use cli::data_checks;
 use cli::job_args;
@@ -6,7 +6,7 @@ use cli::output::Output;
 use config::{Batch, Exchange, Job};
 use evaluation::provenance::{LeakCounts, Provenance};
 use indicatif::{DecimalBytes, HumanCount};
-use run_state::Run;
+use run_state::{Run, StoredModel};
 use serde::Serialize;
 use shards::Split;
 
@@ -49,6 +49,7 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     if resumes_at.is_none() {
         data_checks::check_aim(&plan.job, &data)?;
         trainer::check_first_weights(&plan.job)?;
+        plan.job.distill.from.as_deref().map(StoredModel::open).transpose().context("cannot use distill.from")?;
     }
     let leaks = Provenance::of_job(&plan.job, &data)?.leaks(&data)?;
     data.read(Split::Train, 0..1)?;

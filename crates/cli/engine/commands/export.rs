@@ -3,8 +3,7 @@ use cli::commands::export::Args;
 use cli::output::{Output, Progress};
 use common::fault;
 use evaluation::{RunOptions, ThresholdRule};
-use indicatif::HumanBytes;
-use inference::deploy::Export;
+use inference::deploy::{Export, OnnxFile, Quantisation};
 use inference::evaluate::TrainedRun;
 use report::Results;
 
@@ -14,7 +13,13 @@ pub fn run(args: Args, output: Output) -> Result<()> {
     let run = TrainedRun::open(&args.run, args.machine.machine(), args.decoders)?;
     let export = Export::begin(&run, &args.out, args.decoders)?;
     let bar = Progress::new("Scoring", 0);
-    let threshold = run.threshold(&args.threshold.rule(), &|done, total| bar.update(done, total))?;
+    let progress = &|done, total| bar.update(done, total);
+    let rule = &args.threshold.rule();
+    let threshold = run.threshold(rule, progress)?;
+    let mut onnx = (args.onnx || args.int8).then(|| OnnxFile::new(&run, &threshold)).transpose()?;
+    if let Some(exact) = onnx.take_if(|_| args.int8) {
+        onnx = Some(exact.quantise(&run, &Quantisation { rule, rates_test: !args.no_test, progress })?);
+    }
     drop(bar);
     let results = match (!args.no_test).then(|| test_results(&run, threshold.value)).transpose() {
         Err(error) if fault::is_refusal(&error) => {
@@ -23,11 +28,8 @@ pub fn run(args: Args, output: Output) -> Result<()> {
         }
         results => results?,
     };
-    let exported = export.finish(&threshold, results.as_ref())?;
-    output.print(&exported, || {
-        let files = exported.files.iter().map(|file| format!("  {:<18} {}\n", file.name, HumanBytes(file.bytes)));
-        format!("Wrote {}\n{}", exported.out, String::from_iter(files))
-    })
+    let exported = export.finish(&threshold, results.as_ref(), onnx.as_ref())?;
+    output.print(&exported, || exported.text())
 }
 
 /// What `cluemap eval` stored, if it is of the same weights, data and threshold; or else a new evaluation.

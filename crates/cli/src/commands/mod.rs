@@ -13,6 +13,7 @@ pub mod predict;
 pub mod preflight;
 pub mod prepare;
 pub mod schema;
+pub mod scorer;
 pub mod status;
 pub mod stop;
 pub mod study;

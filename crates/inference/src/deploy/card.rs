@@ -4,7 +4,7 @@ use anyhow::Result;
 use config::{Score, WeightSource};
 use report::words::{self, count, decimal, markdown, percent};
 use report::{Grid, Results};
-use run_state::export::{Package, Preprocessing};
+use run_state::export::{Cost, Onnx, Package, Preprocessing};
 use scoring::Group;
 
 use crate::evaluate::TrainedRun;
@@ -40,6 +40,7 @@ pub fn write(run: &TrainedRun, package: &Package, results: Option<&Results>) -> 
         ("threshold", words::score(package.threshold)),
         ("origin", markdown(&package.threshold_origin)),
         ("cropping", cropping),
+        ("onnx", onnx(package)),
         ("training", training(run, package)),
         ("groups", groups(results)),
         ("rates", rates(run, results)),
@@ -53,6 +54,29 @@ pub fn write(run: &TrainedRun, package: &Package, results: Option<&Results>) -> 
     Ok(include_str!("card.md").split(['{', '}']).enumerate().map(fill).collect())
 }
 
+fn onnx(package: &Package) -> String {
+    let Some(onnx) = &package.onnx else {
+        return "`cluemap export --onnx` writes the whole model as one ONNX file.".into();
+    };
+    let mut sentences =
+        vec!["`model.onnx` is the whole model, and `porting/README.md` says how to crop for it.".into()];
+    if onnx.is_int8 {
+        sentences.push(format!("It is in int8, and **its own threshold is {}**.", words::score(onnx.threshold)));
+    }
+    [sentences, costs(onnx)].concat().join("\n")
+}
+
+/// A sentence for each split on which int8 was rated.
+pub fn costs(onnx: &Onnx) -> Vec<String> {
+    let sentence = |Cost { split, samples, fp32, int8 }: &Cost| {
+        let [eer, new_eer, acer, new_acer] = [fp32.eer, int8.eer, fp32.acer, int8.acer].map(percent);
+        format!(
+            "On {samples} {split} samples, int8 moves the EER from {eer} to {new_eer}, and the ACER from {acer} to {new_acer}."
+        )
+    };
+    onnx.costs.iter().map(sentence).collect()
+}
+
 fn training(run: &TrainedRun, package: &Package) -> String {
     let job = &run.job;
     let mut start = match WeightSource::of(package.settings["model"]["weights"].as_str().unwrap_or_default()) {
@@ -62,6 +86,9 @@ fn training(run: &TrainedRun, package: &Package) -> String {
     };
     for parent in package.parents.iter().rev() {
         start += &format!(", and trained in the earlier run `{}`, whose data's terms apply too", markdown(parent));
+    }
+    if job.distill.from.is_some() {
+        start += ", and taught by another model, whose data's terms apply too";
     }
     let holdout =
         job.domain.holdout.as_ref().map(|_| " One domain of the data below was not trained on, and chose the weights.");

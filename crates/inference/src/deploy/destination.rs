@@ -57,6 +57,11 @@ impl Destination {
         {
             self.store.create(KEPT_CARD, card)?;
         }
+        // An ONNX model that is left over would have other weights, or another threshold.
+        let earlier = self.earlier.iter().flat_map(|earlier| &earlier.other_files);
+        let left_over = Vec::from_iter(earlier.filter(|file| files.iter().all(|(name, _)| *name != file.name)));
+        left_over.iter().try_for_each(|file| self.check(&file.name, None))?;
+        left_over.iter().try_for_each(|file| self.store.delete(&file.name))?;
         files.into_iter().try_for_each(|(name, content)| self.store.put(name, content))?;
         self.store.put(export::FILE, package)
     }

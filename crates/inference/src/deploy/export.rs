@@ -5,17 +5,19 @@ use common::fault::refuse;
 use config::{Job, Score, WeightSource};
 use evaluation::Threshold;
 use evaluation::provenance::Lineage;
+use indicatif::HumanBytes;
 use ingest::DETECTOR_FILE;
+use prediction::Cropping;
 use report::Results;
-use run_state::export::{self as package, Package, Preprocessing};
+use run_state::export::{self as package, Onnx, Package, Preprocessing};
 use serde::Serialize;
 use serde_json::json;
 use shards::format::{Description, StoredFile};
 use storage::Bytes;
 
-use crate::deploy::card;
 use crate::deploy::destination::Destination;
-use crate::deploy::model::Cropping;
+use crate::deploy::model::cropping_of;
+use crate::deploy::{OnnxFile, card, test_vectors};
 use crate::evaluate::TrainedRun;
 
 const TIMM_CONFIG_FILE: &str = "config.json";
@@ -37,6 +39,16 @@ pub struct Exported {
     pub threshold: f64,
     pub has_decoders: bool,
     pub files: Vec<StoredFile>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub onnx: Option<Onnx>,
+}
+
+impl Exported {
+    pub fn text(&self) -> String {
+        let files = self.files.iter().map(|file| format!("  {:<22} {}\n", file.name, HumanBytes(file.bytes)));
+        let costs = self.onnx.iter().flat_map(card::costs).map(|cost| cost + "\n");
+        format!("Wrote {}\n{}", self.out, String::from_iter(files.chain(costs)))
+    }
 }
 
 impl<'a> Export<'a> {
@@ -53,11 +65,10 @@ impl<'a> Export<'a> {
         if keeps_decoders && !run.job.loss.needs_decoders() {
             refuse!("this run was trained without decoders; drop --decoders");
         }
-        let Cropping { description, detector } = Cropping::of_run(run)?;
+        let Cropping { description, detector } = cropping_of(run)?;
         let weights = package::split_weights(&engine::export_weights(&run.job, &run.weights.bytes, keeps_decoders)?)?;
         let weights = Vec::from(weights.map(|(name, content)| (name, Bytes::from(content))));
-        let config =
-            serde_json::to_vec_pretty(&engine::encoder(run.job.model.encoder).timm_config(run.job.model.side()))?;
+        let config = serde_json::to_vec_pretty(&engine::encoder(run.job.model.encoder).timm_config(&run.job.model))?;
         let mut other_files = vec![(TIMM_CONFIG_FILE, config.into())];
         if let Some(detector) = &detector {
             other_files.push((DETECTOR_FILE, storage::read_file(detector)?));
@@ -78,15 +89,25 @@ impl<'a> Export<'a> {
     }
 
     /// `results` are the rates for the model card, at this threshold.
-    pub fn finish(mut self, threshold: &Threshold, results: Option<&Results>) -> Result<Exported> {
+    pub fn finish(
+        mut self,
+        threshold: &Threshold,
+        results: Option<&Results>,
+        onnx: Option<&OnnxFile>,
+    ) -> Result<Exported> {
         let mut package = self.package(threshold);
+        if let Some(model) = onnx {
+            package.onnx = Some(model.facts.clone());
+            self.other_files.push((package::ONNX_FILE, model.encode(&package).into()));
+            self.other_files.extend(test_vectors::files(&package.preprocessing, self.description.margin(), model)?);
+        }
         self.other_files.push((card::FILE, card::write(self.run, &package, results)?.into()));
         package.other_files = describe(&self.other_files);
         let document = serde_json::to_vec_pretty(&package)?;
-        let Package { threshold, has_decoders, weights, other_files, .. } = package;
+        let Package { threshold, has_decoders, weights, other_files, onnx, .. } = package;
         let files = [weights, other_files, vec![StoredFile::describe(package::FILE, &document)]].concat();
         self.destination.write([self.weights, self.other_files].concat(), document.into())?;
-        Ok(Exported { out: self.destination.store.location().to_owned(), threshold, has_decoders, files })
+        Ok(Exported { out: self.destination.store.location().to_owned(), threshold, has_decoders, files, onnx })
     }
 
     fn package(&self, threshold: &Threshold) -> Package {
@@ -101,6 +122,9 @@ impl<'a> Export<'a> {
         let mut model = json!({ "encoder": network.encoder, "decoder": network.decoder, "weights": first_weights });
         if let Some(size) = network.size {
             model["size"] = size.into();
+        }
+        if let Some(blocks) = network.blocks {
+            model["blocks"] = blocks.into();
         }
         Package {
             format: package::FORMAT,
@@ -126,6 +150,7 @@ impl<'a> Export<'a> {
             }),
             weights: describe(&self.weights),
             other_files: Vec::new(),
+            onnx: None,
         }
     }
 }

@@ -1,19 +1,12 @@
-//! Using a trained model: [`predict`] scores new files, and an [`Export`] writes it for other programs.
+//! Using a trained model: a [`Model`] scores new crops, and an [`Export`] writes it for other programs.
 
 mod card;
-mod csv_file;
-mod decision;
 mod destination;
 mod export;
-mod files;
 mod model;
-mod predict;
-mod predictions;
+mod onnx_file;
+mod test_vectors;
 
-pub use csv_file::CsvFile;
-pub use decision::{Decision, Finding};
 pub use export::{Export, Exported};
-pub use files::{Listing, list_files};
 pub use model::Model;
-pub use predict::{PredictOptions, predict};
-pub use predictions::{Prediction, Predictions};
+pub use onnx_file::{OnnxFile, Quantisation};

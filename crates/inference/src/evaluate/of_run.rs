@@ -80,9 +80,25 @@ impl TrainedRun {
         if let Some(stored) = self.weights.evaluation.as_ref().filter(|_| *rule == ThresholdRule::Usual) {
             return Ok(Threshold::from_dev(name, stored.rates.threshold, run_state::aim(&self.job)));
         }
+        self.candidate().threshold_on(&self.deciding_dev()?, name, rule.aim(), progress)
+    }
+
+    /// The dev samples that set the threshold.
+    pub(crate) fn deciding_dev(&self) -> Result<Selection> {
         let data = self.own_data()?;
-        let dev = Selection::new(data.sets(), &[Split::Dev])?.select(&data.deciding_dev_rows());
-        self.candidate().threshold_on(&dev, name, rule.aim(), progress)
+        Ok(Selection::new(data.sets(), &[Split::Dev])?.select(&data.deciding_dev_rows()))
+    }
+
+    /// The test samples of its own data that it has not seen, if there are any.
+    pub(crate) fn own_test(&self) -> Result<Option<Selection>> {
+        let data = self.own_data()?;
+        if data.count(Split::Test) == 0 {
+            return Ok(None);
+        }
+        let test = Selection::new(data.sets(), &[Split::Test])?;
+        let is_seen = Provenance::of_run(&self.run)?.has_seen(&test.signatures()?, true);
+        let unseen = Vec::from_iter((0..is_seen.len()).filter(|&row| !is_seen[row]));
+        Ok((!unseen.is_empty()).then(|| test.select(&unseen)))
     }
 
     fn candidate(&self) -> Candidate<'_> {

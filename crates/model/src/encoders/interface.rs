@@ -7,8 +7,7 @@ use crate::nn::{Chain, Layout};
 
 /// A network from u8 pixels `[images, side, side, 3]` to tokens `[images, GRID, GRID, channels]`.
 pub trait Encoder: Sync {
-    /// A multiple of 64, since a decoder unfolds each token into planes of 8×8.
-    fn channels(&self) -> i64;
+    fn channels(&self, settings: &config::Model) -> i64;
 
     /// Declares the parameters and masks in `layout`, and gives the layers. A parameter has timm's name, after
     /// `encoder.`. The first layer normalises the pixels by [`Encoder::colours`], into the pass's type.
@@ -16,7 +15,7 @@ pub trait Encoder: Sync {
     fn build(&self, layout: &mut Layout, settings: &config::Model) -> Chain;
 
     /// With this beside the exported weights, `timm.create_model("local-dir:DIR", pretrained=True)` gives the encoder.
-    fn timm_config(&self, side: usize) -> Value;
+    fn timm_config(&self, settings: &config::Model) -> Value;
 
     /// What `model.weights=hub` starts from.
     fn hub_weights(&self) -> Option<HubFile<'static>> {

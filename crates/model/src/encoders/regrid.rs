@@ -7,20 +7,30 @@ use tch::Tensor;
 use crate::GRID;
 use crate::nn::{Layer, Pass};
 
-/// Each cell is the mean of the tokens that it overlaps, as in PyTorch's adaptive pooling, plus the class token if there
-/// is one. So the mean of the cells, which is the embedding, has both the class token and the patches.
+/// Each cell is the mean of the tokens that it overlaps, as in PyTorch's adaptive pooling.
 ///
 /// It is one matrix product, because the pooling operator's gradient on a GPU differs from run to run.
 pub struct Regrid {
     side: usize,
     extra_tokens: usize,
+    adds_class_token: bool,
     shares: OnceCell<Tensor>,
 }
 
 impl Regrid {
-    /// For a grid of `side` × `side`, after some `extra_tokens`. The first of those is the class token.
+    /// For a grid of `side` × `side`, after some `extra_tokens`.
     pub fn new(side: i64, extra_tokens: i64) -> Regrid {
-        Regrid { side: side as usize, extra_tokens: extra_tokens as usize, shares: OnceCell::new() }
+        Regrid {
+            side: side as usize,
+            extra_tokens: extra_tokens as usize,
+            adds_class_token: false,
+            shares: OnceCell::new(),
+        }
+    }
+
+    /// Adds the first token to every cell, so that the embedding has both the class token and the patches.
+    pub fn with_class_token(self) -> Regrid {
+        Regrid { adds_class_token: true, ..self }
     }
 
     /// Each token's share of each cell, as `[cells, tokens]`.
@@ -33,7 +43,7 @@ impl Regrid {
             let rows = span(cell / grid);
             let columns = span(cell % grid);
             let share = ((rows.len() * columns.len()) as f32).recip();
-            shares[..self.extra_tokens.min(1)].fill(1.0);
+            shares[0] = self.adds_class_token.into();
             for row in rows {
                 shares[self.extra_tokens + row * self.side..][columns.clone()].fill(share);
             }

@@ -12,6 +12,7 @@ use crate::nn::{Init, Layout, Parameter};
 
 /// Each token unfolds into planes of this side.
 const UNFOLD: i64 = 8;
+const PLANE: i64 = UNFOLD * UNFOLD;
 
 pub fn build(layout: &mut Layout, name: &str, size: config::Decoder, token_channels: i64) -> Chain {
     // The stem's channels, and each stage's channels and blocks. The last channels are a square number.
@@ -21,7 +22,8 @@ pub fn build(layout: &mut Layout, name: &str, size: config::Decoder, token_chann
         config::Decoder::Paper => (64, [(128, 3), (256, 4), (1024, 6)]),
     };
     let mut chain = Chain::default();
-    chain.push(layout, |layout| Stem::new(layout, name, token_channels / (UNFOLD * UNFOLD), channels));
+    let planes = (token_channels + PLANE - 1) / PLANE;
+    chain.push(layout, |layout| Stem::new(layout, name, planes, channels));
     let mut number = 0;
     for (stage, (outputs, blocks)) in stages.into_iter().enumerate() {
         for index in 0..blocks {
@@ -69,6 +71,10 @@ impl Stem {
     pub fn convolve(&self, tokens: &Tensor, pass: &Pass) -> Tensor {
         let images = tokens.size()[0];
         let half = UNFOLD / 2;
+        // Zeros fill up the last plane.
+        let missing = (-tokens.size()[3]).rem_euclid(PLANE);
+        let zeros = || Tensor::zeros([images, GRID, GRID, missing], (tokens.kind(), tokens.device()));
+        let tokens = if missing > 0 { &Tensor::cat(&[tokens, &zeros()], 3) } else { tokens };
         let patches = tokens.reshape([images, GRID, GRID, -1, half, 2, half, 2]).permute([0, 1, 4, 2, 6, 3, 5, 7]);
         let patches = patches.reshape([images, GRID * half, GRID * half, -1]);
         patches.linear(&pass.operand(&self.0.convolution.weight).flatten(1, 3), None::<Tensor>)

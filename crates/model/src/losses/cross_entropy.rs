@@ -3,8 +3,9 @@
 use config::Job;
 use tch::Tensor;
 
+use super::interface::Targets;
 use crate::outputs::Outputs;
 
-pub fn loss(_: &Job, outputs: &Outputs, labels: &Tensor) -> Tensor {
-    -outputs.logits().log_softmax(1, None).gather(1, &labels.unsqueeze(1), false).squeeze_dim(1)
+pub fn loss(_: &Job, outputs: &Outputs, targets: &Targets) -> Tensor {
+    -outputs.logits().log_softmax(1, None).gather(1, &targets.labels.unsqueeze(1), false).squeeze_dim(1)
 }

@@ -11,9 +11,16 @@ pub enum Loss {
     OverBatch(BatchLoss),
 }
 
-/// Takes the outputs and the labels of some images, and gives one value for each. Autograd gives the gradient.
+/// Takes the outputs and the targets of some images, and gives one value for each. Autograd gives the gradient.
 /// The loss is their mean over the global batch.
-pub type ImageLoss = fn(&Job, &Outputs, &Tensor) -> Tensor;
+pub type ImageLoss = fn(&Job, &Outputs, &Targets) -> Tensor;
+
+/// What is known of each image.
+pub struct Targets {
+    pub labels: Tensor,
+    /// In f32, if the job has a teacher.
+    pub teacher_scores: Option<Tensor>,
+}
 
 /// A loss that compares images with each other. Each rank computes the share of its own images.
 pub type BatchLoss = fn(&Job, &GlobalBatch) -> BatchShare;

@@ -1,12 +1,13 @@
 //! The losses. To add one, write its file here, and give it a line in [`of`] and one in [`config::LOSSES`].
 
 mod cross_entropy;
+mod distill;
 mod focal;
 mod interface;
 mod pixel;
 pub mod triplet;
 
-pub use interface::{BatchLoss, BatchShare, GlobalBatch, ImageLoss, Loss};
+pub use interface::{BatchLoss, BatchShare, GlobalBatch, ImageLoss, Loss, Targets};
 
 /// How a term of the job's loss is computed.
 pub fn of(term: &config::LossTerm) -> Loss {
@@ -15,6 +16,7 @@ pub fn of(term: &config::LossTerm) -> Loss {
         "focal" => Loss::PerImage(focal::loss),
         triplet::NAME => Loss::OverBatch(triplet::loss),
         "pixel" => Loss::PerImage(pixel::loss),
+        "distill" => Loss::PerImage(distill::loss),
         name => unreachable!("the loss `{name}` is listed in `config`, and must be listed here too"),
     }
 }

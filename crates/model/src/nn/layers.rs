@@ -140,26 +140,25 @@ impl BatchNorm {
 
 impl Layer for BatchNorm {
     fn forward(&self, input: &Tensor, pass: &Pass) -> Tensor {
-        // Each lane's channels count as channels of their own, so one call serves all lanes.
-        let training = pass.training.filter(|_| !self.weight.is_frozen);
-        let lanes = training.map_or(1, |training| training.lanes);
         let channels = self.weight.shape[0];
-        let rows = input.view([lanes, -1, channels]).transpose(0, 1).flatten(1, 2);
-        let [weight, bias] = [&self.weight, &self.bias].map(|parameter| pass.exact(parameter).repeat(lanes));
-        let statistics = match training {
-            // With a momentum of 1, libtorch's running statistics become the lanes' own.
-            Some(_) => Tensor::zeros([2, lanes * channels], (Kind::Float, input.device())),
-            None => pass.buffer(self.running).view([2, channels]),
+        let [weight, bias] = [&self.weight, &self.bias].map(|parameter| pass.exact(parameter));
+        let normalise = |values: &Tensor, [weight, bias]: [Tensor; 2], statistics: &Tensor, measures: bool| {
+            let [mean, variance] = [0, 1].map(|row| Some(statistics.get(row)));
+            values.native_batch_norm(Some(weight), Some(bias), mean, variance, measures, 1.0, EPSILON).0
         };
-        let mean = statistics.get(0);
-        let variance = statistics.get(1);
-        let measure = training.is_some();
-        let rows =
-            rows.native_batch_norm(Some(weight), Some(bias), Some(mean), Some(variance), measure, 1.0, EPSILON).0;
-        if let Some(training) = training {
-            let sums = statistics.view([2, lanes, channels]).sum_dim_intlist(1, false, None);
-            self.running.within(&training.statistics).copy_(&sums.flatten(0, 1));
-        }
+        let Some(training) = pass.training.filter(|_| !self.weight.is_frozen) else {
+            let running = pass.buffer(self.running).view([2, channels]);
+            let planes = normalise(&input.permute([0, 3, 1, 2]), [weight, bias], &running, false);
+            return planes.permute([0, 2, 3, 1]).contiguous();
+        };
+        // Each lane's channels count as channels of their own, so one call serves all lanes.
+        let lanes = training.lanes;
+        let rows = input.view([lanes, -1, channels]).transpose(0, 1).flatten(1, 2);
+        // With a momentum of 1, libtorch's running statistics become the lanes' own.
+        let statistics = Tensor::zeros([2, lanes * channels], (Kind::Float, input.device()));
+        let rows = normalise(&rows, [weight.repeat(lanes), bias.repeat(lanes)], &statistics, true);
+        let sums = statistics.view([2, lanes, channels]).sum_dim_intlist(1, false, None);
+        self.running.within(&training.statistics).copy_(&sums.flatten(0, 1));
         rows.view([-1, lanes, channels]).transpose(0, 1).contiguous().view_as(input)
     }
 }

@@ -17,12 +17,12 @@ use crate::nn::{Chain, Layout};
 
 /// Of the last feature map, in every size.
 const CHANNELS: i64 = 960;
-/// The stem and the four stages each halve the side.
-const STRIDE: usize = 32;
+/// The stages that are left if `model.blocks` cuts it.
+const KEPT_STAGES: usize = 3;
 
 impl Encoder for MobileNet {
-    fn channels(&self) -> i64 {
-        CHANNELS
+    fn channels(&self, settings: &config::Model) -> i64 {
+        if settings.blocks.is_some() { self.stages[KEPT_STAGES - 1].channels } else { CHANNELS }
     }
 
     fn build(&self, layout: &mut Layout, settings: &config::Model) -> Chain {
@@ -34,7 +34,8 @@ impl Encoder for MobileNet {
         // timm counts the last convolution as a block too.
         let block_count = 1 + self.stages.iter().map(|stage| stage.blocks.len()).sum::<usize>();
         let mut blocks_before = 0;
-        for (number, stage) in self.stages.iter().enumerate() {
+        let stages = if settings.blocks.is_some() { &self.stages[..KEPT_STAGES] } else { &self.stages };
+        for (number, stage) in stages.iter().enumerate() {
             for (index, &kind) in stage.blocks.iter().enumerate() {
                 let name = format!("encoder.blocks.{number}.{index}");
                 let outputs =
@@ -51,21 +52,27 @@ impl Encoder for MobileNet {
                 blocks_before += 1;
             }
         }
-        layout.begin_block();
-        chain.push(layout, |layout| Unit::new(layout, "encoder.blocks.4.0", ["conv", "bn1"], [inputs, CHANNELS], 1, 1));
-        let side = settings.side().div_ceil(STRIDE) as i64;
+        if settings.blocks.is_none() {
+            layout.begin_block();
+            chain.push(layout, |layout| {
+                Unit::new(layout, "encoder.blocks.4.0", ["conv", "bn1"], [inputs, CHANNELS], 1, 1)
+            });
+        }
+        // The stem and each stage halve the side.
+        let side = settings.side().div_ceil(2 << stages.len()) as i64;
         if side != GRID {
             chain.push(layout, |_| Regrid::new(side, 0));
         }
         chain
     }
 
-    fn timm_config(&self, side: usize) -> Value {
+    fn timm_config(&self, settings: &config::Model) -> Value {
+        let last_stage = if settings.blocks.is_some() { KEPT_STAGES } else { self.stages.len() };
         let config = TimmConfig {
             architecture: self.architecture,
             // Without this, timm would want the weights of its classifier's hidden layer.
-            model_args: json!({ "features_only": true, "out_indices": [4] }),
-            side,
+            model_args: json!({ "features_only": true, "out_indices": [last_stage] }),
+            side: settings.side(),
             fixed_input_size: false,
             colours: self.colours(),
             first_convolution: "conv_stem",

@@ -73,7 +73,7 @@ pub const BASE: Swin = Swin {
 };
 
 impl Encoder for Swin {
-    fn channels(&self) -> i64 {
+    fn channels(&self, _: &config::Model) -> i64 {
         self.first_channels << (self.depths.len() - 1)
     }
 
@@ -116,7 +116,8 @@ impl Encoder for Swin {
         chain
     }
 
-    fn timm_config(&self, side: usize) -> Value {
+    fn timm_config(&self, settings: &config::Model) -> Value {
+        let side = settings.side();
         let heads = Vec::from_iter((0..self.depths.len()).map(|stage| (self.first_channels << stage) / HEAD));
         // The published sizes are timm's own, and need no changes.
         let mut model_args = match self.hub_weights {

@@ -126,7 +126,7 @@ pub const CLIP_L14: Vit = Vit {
 };
 
 impl Encoder for Vit {
-    fn channels(&self) -> i64 {
+    fn channels(&self, _: &config::Model) -> i64 {
         self.channels
     }
 
@@ -146,7 +146,7 @@ impl Encoder for Vit {
         if is_clip {
             chain.push(layout, |layout| norm(layout, "encoder.norm_pre"));
         }
-        for index in 0..self.blocks {
+        for index in 0..settings.blocks.unwrap_or(self.blocks) {
             let name = format!("encoder.blocks.{index}");
             let drop_rate = settings.drop_path * index as f64 / (self.blocks - 1) as f64;
             layout.begin_block();
@@ -154,18 +154,21 @@ impl Encoder for Vit {
             chain.push(layout, |layout| Mlp::new(layout, &name, channels, style, drop_rate));
         }
         chain.push(layout, |layout| norm(layout, "encoder.norm"));
-        chain.push(layout, |_| Regrid::new(across, 1 + registers));
+        // Half-way through, the class token tells less of an attack than the patches do.
+        let regrid = Regrid::new(across, 1 + registers);
+        chain.push(layout, |_| if settings.blocks.is_some() { regrid } else { regrid.with_class_token() });
         chain
     }
 
-    fn timm_config(&self, side: usize) -> Value {
+    fn timm_config(&self, settings: &config::Model) -> Value {
+        let side = settings.side();
         let config = TimmConfig {
             architecture: self.architecture,
             model_args: json!({
                 "img_size": side,
                 "patch_size": self.patch,
                 "embed_dim": self.channels,
-                "depth": self.blocks,
+                "depth": settings.blocks.unwrap_or(self.blocks),
                 "num_heads": self.channels / HEAD,
             }),
             side,

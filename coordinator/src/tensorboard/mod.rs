@@ -1,17 +1,22 @@
-//! The history and the dev results as TensorBoard event files.
+//! The job's settings, the history and the dev results as TensorBoard event files.
 //!
 //! TensorBoard reads files in the order of their names, and follows the last as it grows. So each coordinator starts
 //! a file named by its term, and bytes once written never change. Steps that are run again follow a restart event,
 //! which makes readers forget the old ones.
+
+mod events;
 
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::Result;
+use config::Job;
 use prost::Message;
 use run_state::{Evaluation, StepId, StepRecord};
 use storage::Store;
+
+use self::events::{Event, SESSION_START, SessionLog, Summary, Value};
 
 const FOLDER: &str = "tensorboard";
 /// A bucket cannot append, so a file is uploaded whole each time. Starting another keeps the traffic linear.
@@ -20,6 +25,8 @@ const UPLOADS_PER_FILE: u32 = 100;
 pub struct TensorBoard {
     store: Store,
     term: u64,
+    /// The job, until it is written.
+    settings: Option<Value>,
     uploads: u32,
     /// The current file's bytes in a bucket, and those still to append in a folder.
     records: Vec<u8>,
@@ -35,12 +42,13 @@ pub struct TensorBoard {
 impl TensorBoard {
     /// Events are stored before the history and the records are. So whatever `history` and `recorded` hold, an earlier
     /// coordinator has already written as events.
-    pub fn new(store: Store, term: u64, history: &[StepRecord], recorded: &[Evaluation]) -> TensorBoard {
+    pub fn new(store: Store, term: u64, job: &Job, history: &[StepRecord], recorded: &[Evaluation]) -> TensorBoard {
         let written = history.last().map(StepRecord::step_id).unwrap_or_default();
         let evaluation = recorded.last().cloned();
         TensorBoard {
             store,
             term,
+            settings: Some(Value::settings(job)),
             uploads: 0,
             records: Vec::new(),
             file: None,
@@ -66,7 +74,7 @@ impl TensorBoard {
                 ("triplets", Some(entry.triplets as f64)),
                 ("trainers", Some(entry.trainers as f64)),
             ];
-            self.add_scalars(entry.step, scalars("loss", &terms).chain(scalars("train", &others)).collect());
+            self.add_values(entry.step, scalars("loss", &terms).chain(scalars("train", &others)).collect());
             self.written = entry.step_id();
             self.add_evaluation(evaluations);
         }
@@ -95,7 +103,7 @@ impl TensorBoard {
         for domain in &dev.domains {
             values.extend(scalars(&format!("dev_{}", domain.name), &domain.rates()));
         }
-        self.add_scalars(dev.step, values);
+        self.add_values(dev.step, values);
         self.evaluation = Some(dev.clone());
     }
 
@@ -104,11 +112,14 @@ impl TensorBoard {
         if !std::mem::replace(&mut self.has_begun, true) {
             self.add(Event { file_version: Some("brain.Event:2".to_owned()), ..Event::default() });
         }
+        if let Some(settings) = self.settings.take() {
+            self.add_values(0, vec![settings]);
+        }
         self.add(Event { step, session_log: Some(SessionLog { status: SESSION_START }), ..Event::default() });
         self.evaluation.take_if(|dev| dev.step >= step);
     }
 
-    fn add_scalars(&mut self, step: u64, values: Vec<Scalar>) {
+    fn add_values(&mut self, step: u64, values: Vec<Value>) {
         self.add(Event { step, summary: Some(Summary { values }), ..Event::default() });
     }
 
@@ -160,47 +171,9 @@ impl TensorBoard {
     }
 }
 
-fn scalars<'a>(group: &'a str, values: &'a [(&str, Option<f64>)]) -> impl Iterator<Item = Scalar> + 'a {
-    let scalar = move |name, value: f64| Scalar { tag: format!("{group}/{name}"), simple_value: Some(value as f32) };
+fn scalars<'a>(group: &'a str, values: &'a [(&str, Option<f64>)]) -> impl Iterator<Item = Value> + 'a {
+    let scalar = move |name, value: f64| Value::scalar(format!("{group}/{name}"), value);
     values.iter().filter_map(move |&(name, value)| Some(scalar(name, value?)))
-}
-
-// The fields that we use of TensorFlow's event.proto and summary.proto.
-
-const SESSION_START: i32 = 1;
-
-#[derive(Message)]
-struct Event {
-    #[prost(double, tag = "1")]
-    wall_time: f64,
-    #[prost(uint64, tag = "2")]
-    step: u64,
-    #[prost(string, optional, tag = "3")]
-    file_version: Option<String>,
-    #[prost(message, optional, tag = "5")]
-    summary: Option<Summary>,
-    #[prost(message, optional, tag = "7")]
-    session_log: Option<SessionLog>,
-}
-
-#[derive(Message)]
-struct Summary {
-    #[prost(message, repeated, tag = "1")]
-    values: Vec<Scalar>,
-}
-
-#[derive(Message)]
-struct Scalar {
-    #[prost(string, tag = "1")]
-    tag: String,
-    #[prost(float, optional, tag = "2")]
-    simple_value: Option<f32>,
-}
-
-#[derive(Message)]
-struct SessionLog {
-    #[prost(int32, tag = "1")]
-    status: i32,
 }
 
 #[cfg(test)]
@@ -211,7 +184,7 @@ mod tests {
     fn files_in_a_bucket_only_grow_and_stay_small() {
         let Some(minio) = testkit::minio::Minio::start() else { return };
         let store = Store::open_with(&minio.url("run"), minio.variables()).unwrap();
-        let mut board = TensorBoard::new(store.clone(), 1, &[], &[]);
+        let mut board = TensorBoard::new(store.clone(), 1, &Job::from_preset("tiny", &[]).unwrap(), &[], &[]);
         let first_file = || store.get("tensorboard/events.out.tfevents.0000000001.000000").unwrap().unwrap();
         let mut early = storage::Bytes::new();
         for step in 1..=2 * u64::from(UPLOADS_PER_FILE) + 1 {

@@ -4,7 +4,7 @@ use anyhow::Result;
 use report::{Grid, words};
 use serde::Serialize;
 
-use crate::deploy::decision::Finding;
+use crate::decision::Finding;
 
 const CSV_COLUMNS: [&str; 5] = ["path", "decision", "remark", "score", "faces"];
 
@@ -18,7 +18,8 @@ pub struct Predictions {
 
 #[derive(Serialize)]
 pub struct Prediction {
-    pub path: String,
+    /// `None` for an input that is not a file.
+    pub path: Option<String>,
     #[serde(flatten)]
     pub finding: Finding,
     /// A video's frames.
@@ -28,7 +29,7 @@ pub struct Prediction {
 
 impl Prediction {
     /// From an image's one finding, or from those of a video's frames.
-    pub(crate) fn new(path: String, mut frames: Vec<Finding>, threshold: f64) -> Prediction {
+    pub(crate) fn new(path: Option<String>, mut frames: Vec<Finding>, threshold: f64) -> Prediction {
         let is_video = frames.iter().any(|frame| frame.frame.is_some());
         let finding = if is_video || frames.is_empty() {
             Finding::of_video(&frames, threshold)
@@ -54,7 +55,7 @@ impl Predictions {
             grid.rows.push(vec![
                 decision.name().replace('_', " "),
                 score.map_or(words::ABSENT.into(), words::score),
-                file.path.clone(),
+                file.path.clone().unwrap_or_default(),
                 faces.map_or(words::ABSENT.into(), |faces| faces.to_string()),
                 file.remark(),
             ]);
@@ -67,7 +68,7 @@ impl Predictions {
         for file in &self.files {
             let Finding { decision, score, faces, .. } = file.finding;
             grid.rows.push(vec![
-                file.path.clone(),
+                file.path.clone().unwrap_or_default(),
                 decision.name().into(),
                 file.remark(),
                 score.map(|score| score.to_string()).unwrap_or_default(),

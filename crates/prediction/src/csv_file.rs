@@ -7,7 +7,7 @@ use anyhow::Result;
 use common::fault::refusal;
 use storage::OutputFile;
 
-use crate::deploy::Predictions;
+use crate::Predictions;
 
 pub enum CsvFile {
     /// It is replaced as a whole.
