@@ -2,14 +2,13 @@
 
     python bench/compare.py [--rounds 5] [--device cuda] [--list LIST.csv --detector YUNET.onnx] [ROW...]
 
-The first round tries each of the peer's modes, and later rounds keep its fastest. Rows: step, encoders, fused,
-trainers, train, loader, mining, prepare, eval, predict. `train` needs `minio` on the PATH, and `mining` 13 GiB for the
-peer. On a CPU, install tcmalloc for the peer. Nothing else may run meanwhile. On two cores, `torch.compile` takes
-minutes for each model, and all rows take hours; `--eager` leaves it out.
-
-By default the data is the synthetic crops of `cluemap demo`. `prepare` and `predict` look for faces, so they are
-skipped unless `--list` and `--detector` name real pictures and a YuNet file. All rows then use those pictures, of which
-`train` needs at least 384 in the training split.
+The first round tries each of the peer's modes, and later rounds keep its fastest. Rows: step, recommended, encoders,
+fused, trainers, train, loader, mining, prepare, eval, predict. `train` needs `minio` on the PATH, and `mining` 13 GiB
+for the peer. On a CPU, install tcmalloc for the peer. Nothing else may run meanwhile. On two cores, `torch.compile`
+takes minutes for each model, and all rows take hours; `--eager` leaves it out.  By default the data is the synthetic
+crops of `cluemap demo`. `prepare` and `predict` look for faces, so they are skipped unless `--list` and `--detector`
+name real pictures and a YuNet file. All rows then use those pictures, of which `train` needs at least 384 in the
+training split.
 """
 
 import argparse
@@ -130,19 +129,26 @@ class Bench:
 
     def step(self) -> None:
         for batch in self.args.batch or ([32, 256] if self.args.device == "cuda" else [8, 32]):
-            rounds = self.alternate(
-                functools.partial(self.bench_step, "--batch", batch), self.step_modes(["--batch", batch])
-            )
-            show(f"Step, batch {batch}, images/s", rounds, "images_per_second")
-            show(f"Step, batch {batch}, peak host GiB", rounds, "peak_host_gib")
+            self.compare_step(f"Step, batch {batch}", ["--batch", batch], ["--batch", batch])
 
     def encoders(self) -> None:
-        work: list[object] = ["--preset", "recommended", "--batch", 256 if self.args.device == "cuda" else 16]
+        batch = 256 if self.args.device == "cuda" else 16
         for encoder in self.args.encoder or ENCODERS:
-            ours = functools.partial(self.bench_step, *work, "--set", f"model.encoder={encoder}")
-            rounds = self.alternate(ours, self.step_modes([*work, "--encoder", encoder]))
-            show(f"`recommended` step on `{encoder}`, images/s", rounds, "images_per_second")
-            show(f"`recommended` step on `{encoder}`, peak host GiB", rounds, "peak_host_gib")
+            work: list[object] = ["--preset", "finetune", "--batch", batch]
+            self.compare_step(
+                f"`finetune` step on `{encoder}`",
+                [*work, "--set", f"model.encoder={encoder}"],
+                [*work, "--encoder", encoder],
+            )
+
+    def recommended(self) -> None:
+        work: list[object] = ["--preset", "recommended", "--batch", 256 if self.args.device == "cuda" else 16]
+        self.compare_step("`recommended` step", work, work)
+
+    def compare_step(self, title: str, ours: list[object], theirs: list[object]) -> None:
+        rounds = self.alternate(functools.partial(self.bench_step, *ours), self.step_modes(theirs))
+        show(f"{title}, images/s", rounds, "images_per_second")
+        show(f"{title}, peak host GiB", rounds, "peak_host_gib")
 
     def fused(self) -> None:
         ours = functools.partial(self.bench_step, "--batch", 256 if self.args.device == "cuda" else 8)
@@ -282,7 +288,19 @@ def show(work: str, rounds: list[tuple[Figures, Figures]], key: str, is_time: bo
 
 
 def main() -> None:
-    rows = ["step", "encoders", "fused", "trainers", "train", "loader", "mining", "prepare", "eval", "predict"]
+    rows = [
+        "step",
+        "recommended",
+        "encoders",
+        "fused",
+        "trainers",
+        "train",
+        "loader",
+        "mining",
+        "prepare",
+        "eval",
+        "predict",
+    ]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help="default: all")
     parser.add_argument("--cluemap", default=str(REPOSITORY / "target/release/cluemap"))

@@ -19,6 +19,7 @@ TINY = "preset=tiny epochs=100000 batch.global=8 batch.micro=2"
 KERNEL_JOBS = {
     "Swin": "",
     "DINOv2 with LoRA": "model.encoder=dinov2_s model.lora=8 model.freeze=0.5 loss.pixel=0",
+    "frozen DINOv2": "model.encoder=dinov2_s_reg model.blocks=6 model.freeze=1 loss.pixel=0",
     "MobileNet": "model.encoder=mobilenetv4_s loss.pixel=0",
 }
 # cuDNN convolves fp32 tensors in TF32, which has ten bits of mantissa, and bf16 has seven.

@@ -10,10 +10,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 ENCODER = "swin_tiny_patch4_window7_224.ms_in1k"
-# timm's names for one of cluemap's encoders from each family.
+# timm's names for some of cluemap's encoders, from each family.
 ENCODERS = {
     "swin_t": ENCODER,
     "dinov2_s": "vit_small_patch14_dinov2",
+    "dinov2_s_reg": "vit_small_patch14_reg4_dinov2",
     "mobilenetv4_s": "mobilenetv4_conv_small",
 }
 # The stem's channels, then each stage's channels, blocks and first stride.
@@ -78,12 +79,14 @@ class Decoder(nn.Module):
         return F.pixel_shuffle(cells, math.isqrt(self.readout.out_channels)).squeeze(1)
 
 
-def grid(encoder: Any, images: Tensor) -> Tensor:  # noqa: ANN401
+def grid(encoder: Any, images: Tensor, with_class_token: bool = True) -> Tensor:  # noqa: ANN401
     """A timm encoder's features as [B, 7, 7, channels], with a ViT's class token added to each cell."""
     features: Tensor = encoder.forward_features(images)
     if features.ndim == 3:
         patches = features[:, encoder.num_prefix_tokens :].transpose(1, 2)
-        planes = torch.unflatten(patches, 2, (math.isqrt(patches.shape[2]), -1)) + features[:, 0, :, None, None]
+        planes = torch.unflatten(patches, 2, (math.isqrt(patches.shape[2]), -1))
+        if with_class_token:
+            planes = planes + features[:, 0, :, None, None]
     else:
         planes = features.permute(0, 3, 1, 2) if getattr(encoder, "output_fmt", None) == "NHWC" else features
     return (planes if planes.shape[2] == 7 else F.adaptive_avg_pool2d(planes, 7)).permute(0, 2, 3, 1)
@@ -97,16 +100,20 @@ class ClueMapNet(nn.Module):
         drop_path: float = 0.1,
         encoder: str = "swin_t",
         decoder: str = "paper",
+        blocks: int | None = None,
     ) -> None:
+        """`blocks` cuts a ViT short."""
         super().__init__()
         size: dict[str, Any] = {"img_size": 224} if encoder.startswith("dinov2") else {}
+        depth: dict[str, Any] = {"depth": blocks} if blocks else {}
         self.encoder: Any = timm.create_model(
-            ENCODERS[encoder], pretrained, num_classes=0, drop_path_rate=drop_path, **size
+            ENCODERS[encoder], pretrained, num_classes=0, drop_path_rate=drop_path, **size, **depth
         )
         if encoder.startswith("mobilenet"):
             # cluemap ends at the last feature map.
             self.encoder.conv_head = self.encoder.norm_head = nn.Identity()
         channels: Any = self.encoder.num_features
+        self.standardise = nn.BatchNorm2d(channels) if blocks else None
         self.head = nn.Sequential(nn.Linear(channels, 256), nn.ReLU(), nn.Dropout(dropout), nn.Linear(256, 2))
         self.decoders = nn.ModuleList([Decoder(decoder, channels), Decoder(decoder, channels)])
 
@@ -115,7 +122,10 @@ class ClueMapNet(nn.Module):
 
         BatchNorm takes its statistics over each `lane` images, or over all of them.
         """
-        tokens = grid(self.encoder, images)
+        tokens = grid(self.encoder, images, with_class_token=self.standardise is None)
+        if self.standardise is not None:
+            planes = torch.split(tokens.permute(0, 3, 1, 2), lane or len(tokens))
+            tokens = torch.cat([self.standardise(part) for part in planes]).permute(0, 2, 3, 1)
         embeddings = F.normalize(tokens.float().mean((1, 2)), dim=1)
         lanes = torch.split(tokens, lane or len(tokens))
         maps = torch.stack([torch.cat([decoder(part) for part in lanes]) for decoder in self.decoders], 1)

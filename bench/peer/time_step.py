@@ -1,6 +1,6 @@
-"""Times PyTorch's training step with CE + triplet + Smooth L1.
+"""Times PyTorch's training step with a preset's model and losses.
 
-    python time_step.py --mode tuned [--device cuda] [--batch 32] [--preset recommended] [--encoder dinov2_s]
+    python time_step.py --mode tuned [--device cuda] [--batch 32] [--preset finetune] [--encoder dinov2_s]
     torchrun --master-addr 127.0.0.1 --nproc-per-node 2 time_step.py --mode tuned --batch 16
 
 plain: float32 as most research code is written. tuned: channels-last, fused Adam, and bfloat16 where
@@ -28,8 +28,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mode", choices=["plain", "tuned", "compiled"], default="tuned")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--preset", choices=["paper", "recommended"], default="paper")
-    parser.add_argument("--encoder", choices=list(ENCODERS), default="swin_t")
+    parser.add_argument("--preset", choices=["paper", "finetune", "recommended"], default="paper")
+    parser.add_argument("--encoder", choices=list(ENCODERS), default="swin_t", help="`recommended` has its own")
     parser.add_argument("--batch", type=int, default=32, help="images per process")
     parser.add_argument("--fused-attention", action="store_true")
     parser.add_argument("--warmup", type=int, default=3)
@@ -45,7 +45,13 @@ def main() -> None:
     set_fused_attn(args.fused_attention, experimental=args.fused_attention)
     layout = torch.channels_last if tuned else torch.contiguous_format
     is_paper = args.preset == "paper"
-    model: Any = ClueMapNet(pretrained=False, encoder=args.encoder, decoder="paper" if is_paper else "small")
+    is_frozen = args.preset == "recommended"
+    model: Any
+    if is_frozen:
+        model = ClueMapNet(pretrained=False, drop_path=0, encoder="dinov2_s_reg", decoder="small", blocks=6)
+        model.encoder.requires_grad_(False)
+    else:
+        model = ClueMapNet(pretrained=False, encoder=args.encoder, decoder="paper" if is_paper else "small")
     model = model.to(args.device).to(memory_format=layout)
     adam = torch.optim.Adam if is_paper else torch.optim.AdamW
     optimizer = adam(model.parameters(), 1e-4, weight_decay=5e-4, fused=tuned or None)
@@ -63,10 +69,12 @@ def main() -> None:
         optimizer.zero_grad()
         with torch.autocast(args.device, torch.bfloat16, enabled=bf16):
             logits, _, maps = model(images)
-        points = map_points(maps)
-        if world > 1:
-            points = torch.cat(dist_fn.all_gather(points))  # type: ignore[no-untyped-call]
-        loss = F.cross_entropy(logits, labels) + pixel(maps, labels) + semi_hard_triplet(points, labels.repeat(world))
+        loss = F.cross_entropy(logits, labels) + pixel(maps, labels)
+        if not is_frozen:
+            points = map_points(maps)
+            if world > 1:
+                points = torch.cat(dist_fn.all_gather(points))  # type: ignore[no-untyped-call]
+            loss = loss + semi_hard_triplet(points, labels.repeat(world))
         torch.autograd.backward(loss)
         if not is_paper:
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)

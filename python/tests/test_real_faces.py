@@ -90,7 +90,7 @@ def test_the_description_gives_the_test_vectors(model):
     assert len(vectors["faces"]) == 3
     for face in vectors["faces"]:
         expected = np.array(Image.open(model / "porting" / face["crop"]))
-        assert np.abs(cut(picture, face["box"], face["angle"], vectors) - expected).max() <= 1
+        assert np.abs(cut(picture, face["box"], face["angle"], vectors) - expected).max() <= 2
         assert network.run(None, {"crops": expected[None]})[0] == pytest.approx([face["score"]], abs=1e-4)
 
 

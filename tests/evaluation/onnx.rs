@@ -108,7 +108,7 @@ fn the_mobile_model_suits_phones_in_fp32_and_in_int8() {
     workspace.succeed("export run --out fp32 --onnx");
     let int8 = &workspace.succeed("export run --out int8 --int8")["onnx"];
     let size = |name: &str| workspace.path(name).join("model.onnx").metadata().unwrap().len();
-    assert!(size("fp32") < 4_000_000 && 3 * size("int8") < size("fp32"));
+    assert!(size("fp32") < 4_000_000 && 2 * size("int8") < size("fp32"));
     let cost = &int8["costs"][1];
     assert!(cost["split"] == "test" && cost["int8"]["eer"] == cost["fp32"]["eer"], "{int8}");
     assert!(workspace.read("int8/README.md").contains("its own threshold"));

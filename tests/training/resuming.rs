@@ -51,7 +51,8 @@ fn a_study_keeps_the_presets_that_it_began_with() {
 #[test]
 fn a_study_that_names_no_preset_keeps_the_default_that_it_began_with() {
     let site = Site::new();
-    fs::write(site.path("study.yaml"), "job: {data: data, model: {encoder: swin_nano, weights: random}}").unwrap();
+    fs::write(site.path("study.yaml"), "job: {data: data, model: {blocks: null, encoder: swin_nano, weights: random}}")
+        .unwrap();
     let default = || {
         site.json("study study.yaml --out out --max-runs 0");
         serde_json::from_slice::<Value>(&fs::read(site.path("out/presets.json")).unwrap()).unwrap()["default"].clone()

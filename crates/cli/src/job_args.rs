@@ -28,7 +28,7 @@ pub struct SettingArgs {
     /// The number of trainer processes, spares included
     #[arg(long, value_name = "N")]
     trainers: Option<usize>,
-    /// recommended (the default), paper, large or tiny
+    /// recommended (the default), finetune, large, mobile, paper or tiny
     #[arg(long, value_name = "NAME")]
     preset: Option<String>,
     /// Overrides one setting, as in --set batch.global=64

@@ -1,4 +1,4 @@
-# `recommended` for 8 to 64 GPUs. The rate is the paper's, scaled by the square root of the batch and then halved.
+# `finetune` for 8 to 64 GPUs. The rate is the paper's, scaled by the square root of the batch and then halved.
 focus: 0.7
 exposure: 0.7
 augment: [random]

@@ -20,9 +20,10 @@ pub const DEFAULT_PRESET: &str = "recommended";
 pub const BASE_PRESET: &str = "paper";
 
 /// Each preset's name and settings, starting with the base.
-pub const PRESETS: [(&str, &str); 5] = [
+pub const PRESETS: [(&str, &str); 6] = [
     ("paper", include_str!("../presets/paper.yaml")),
     ("recommended", include_str!("../presets/recommended.yaml")),
+    ("finetune", include_str!("../presets/finetune.yaml")),
     ("large", include_str!("../presets/large.yaml")),
     ("mobile", include_str!("../presets/mobile.yaml")),
     ("tiny", include_str!("../presets/tiny.yaml")),

@@ -1,6 +1,7 @@
 //! Refuses settings that cannot work, before anything is stored.
 
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use common::fault::refuse;
@@ -133,16 +134,15 @@ impl Job {
                 encoder.nearest_side(size.min(*SIDES.end()))
             );
         }
-        match (self.model.blocks, encoder.cuts()) {
-            (Some(blocks), None) => {
-                refuse!("model.blocks is {blocks}, and {name} cannot be cut; set model.blocks=null")
-            }
-            (Some(blocks), Some(cuts)) if !cuts.contains(&blocks) => {
-                let (least, most) = cuts.into_inner();
-                let choice = if least == most { most.to_string() } else { format!("{least} to {most}") };
-                refuse!("model.blocks is {blocks}, and {name} can be cut after {choice} blocks; null keeps it whole")
-            }
-            _ => {}
+        if let Some(blocks) =
+            self.model.blocks.filter(|blocks| encoder.cuts().is_none_or(|cuts| !cuts.contains(blocks)))
+        {
+            let cuts = match encoder.cuts().map(RangeInclusive::into_inner) {
+                None => "cannot be cut".to_owned(),
+                Some((least, most)) if least == most => format!("can be cut only after {most} blocks"),
+                Some((least, most)) => format!("can be cut after {least} to {most} blocks"),
+            };
+            refuse!("model.blocks is {blocks}, and {name} {cuts}; to train all of it, start from --preset finetune");
         }
         if lora > MAX_LORA_RANK {
             refuse!("model.lora is {lora}; the limit is {MAX_LORA_RANK}, and 4 to 16 is usual");

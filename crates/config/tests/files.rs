@@ -24,6 +24,23 @@ fn every_preset_resolves_and_reads_back_from_its_own_yaml() {
 }
 
 #[test]
+fn an_encoder_is_cut_only_where_it_can_be() {
+    let refusal = |settings: &[&str]| Job::from_preset("recommended", settings).unwrap_err().to_string();
+    assert!(refusal(&["model.encoder=swin_s"]).contains("--preset finetune"));
+    assert!(refusal(&["model.blocks=0"]).contains("after 1 to 12 blocks"));
+    assert!(refusal(&["model.encoder=mobilenetv4_s"]).contains("only after 10 blocks"));
+}
+
+#[test]
+fn naming_a_teacher_turns_distillation_on() {
+    let weight = |settings: &[&str]| Job::from_preset("tiny", settings).map(|job| job.loss.distill).ok();
+    assert_eq!(weight(&[]), Some(0.0));
+    assert_eq!(weight(&["distill.from=run"]), Some(1.0));
+    assert_eq!(weight(&["distill.from=run", "loss.distill=3"]), Some(3.0));
+    assert_eq!(weight(&["distill.from=run", "loss.distill=0"]), None);
+}
+
+#[test]
 fn a_new_job_is_recommended_and_a_stored_one_keeps_its_preset() {
     assert_eq!(read("").unwrap(), Job::from_preset("recommended", &[]).unwrap());
     let stored = Job::from_preset("paper", &["data=faces"]).unwrap();

@@ -16,6 +16,7 @@ fn step_on(ranks: usize, job: &Job) -> (Outcome, Tensor, Tensor) {
     let images = Images::for_job(job, 1);
     let mut results = on_ranks(ranks, |rank, peers| {
         let mut engine = randomised(job);
+        support::teach(&mut engine, job);
         let mut extra = [1, rank as i64];
         let outcome = engine.compute_gradients(7, &images.lanes(job, rank, ranks), peers, &mut extra).unwrap();
         assert_eq!(extra, [ranks as i64, (0..ranks as i64).sum()]);
@@ -58,7 +59,7 @@ fn raw_gradients_agree_on_one_rank_and_three_for_every_family_and_way_of_tuning(
         "model.encoder=dinov2_s_reg model.size=42 model.freeze=0.5",
         "model.encoder=clip_b32 model.size=64 model.freeze=0.8",
         "model.encoder=mobilenetv4_s model.size=96",
-        "model.encoder=mobilenetv4_s model.size=96 model.blocks=10",
+        "model.encoder=mobilenetv4_s model.size=96 model.blocks=10 loss.distill=1",
         "model.encoder=dinov2_s_reg model.size=42 model.blocks=2 model.freeze=1",
         "model.lora=2 model.freeze=0.3",
     ] {

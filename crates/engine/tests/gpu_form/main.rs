@@ -20,13 +20,21 @@ use tch::kind::FLOAT_CPU;
 const SYNCHRONISATIONS_PER_STEP: u64 = 2;
 
 /// Between them they have every loss, score, type, optimizer and family of encoders, and both one pass and several.
-const JOBS: [&[&str]; 6] = [
+const JOBS: [&[&str]; 7] = [
     &[],
     &["precision=bf16", "optimizer.exchange=bf16", "optimizer.kind=adamw", "optimizer.clip=0.01"],
     &["batch.pass=2", "loss.focal=1", "model.routing=by_label", "optimizer.average=0.9"],
     &["loss.ce=0", "loss.pixel=0"],
     &["model.encoder=vit_nano", "model.size=64", "model.lora=2", "optimizer.layer_decay=0.5", "domain.triplets=true"],
     &["model.encoder=mobilenetv4_s", "model.size=96", "model.freeze=0.7"],
+    &[
+        "model.encoder=vit_nano",
+        "model.size=64",
+        "model.blocks=1",
+        "model.freeze=1",
+        "loss.distill=1",
+        "precision=bf16",
+    ],
 ];
 
 fn job(settings: &[&str]) -> Job {
@@ -35,6 +43,7 @@ fn job(settings: &[&str]) -> Job {
 
 fn engine(job: &Job, graphs: bool) -> Engine {
     let mut engine = Engine::new(job, StrictDevice::DEVICE).unwrap();
+    support::teach(&mut engine, job);
     if graphs {
         engine.enable_fast_step().unwrap();
     }

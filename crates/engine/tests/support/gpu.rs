@@ -4,13 +4,14 @@ use config::Job;
 use engine::Engine;
 use tch::Device;
 
-use super::{Images, error, update};
+use super::{Images, error, teach, update};
 
 /// Compares two steps on `device`, plain and with kernels and graphs, to the CPU's plain step.
 pub fn assert_matches_the_cpu(job: &Job, device: Device, tolerance: f64) {
     let run = |device, graphs| {
         let mut engine = Engine::new(job, device).unwrap();
         engine.use_plain_step();
+        teach(&mut engine, job);
         if graphs {
             assert!(engine.enable_fast_step().unwrap().iter().all(|trial| trial.agrees()));
         }

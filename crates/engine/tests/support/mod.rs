@@ -167,3 +167,11 @@ pub fn on_ranks<T: Send>(ranks: usize, body: impl Fn(usize, &dyn Peers) -> T + S
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()
     })
 }
+
+/// Gives the engine of a job that distils an untrained teacher, which takes another size of images.
+pub fn teach(engine: &mut Engine, job: &Job) {
+    if job.loss.distill > 0.0 {
+        let teacher = tiny(&["model.encoder=vit_nano", "model.size=32", "loss.pixel=0"]);
+        engine.set_teacher(&teacher, &file(&randomised(&teacher).state()[0])).unwrap();
+    }
+}
