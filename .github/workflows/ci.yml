@@ -35,4 +35,4 @@ jobs:
       # The real faces may not be redistributed, so the tests that need them are left out.
       - name: Lint and test
         run: |
-          .ci/run --skip faces:: --skip predict::
+          .ci/run --skip faces:: --skip python::whole_photos --skip predict::

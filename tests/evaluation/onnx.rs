@@ -104,7 +104,7 @@ fn the_mobile_model_suits_phones_in_fp32_and_in_int8() {
     workspace.train("teacher", "--set epochs=4");
     let job = "--preset mobile --set model.weights=random --set precision=fp32 --set batch.global=8 --set epochs=5";
     workspace.refuse(&format!("train --data data --out run {job}"), "distill.from=RUN");
-    workspace.succeed(&format!("train --data data --out run {job} --set distill.from=teacher"));
+    workspace.succeed(&format!("train --data data --out run {job} --set distill.from=teacher --set eval.anchor=null"));
     workspace.succeed("export run --out fp32 --onnx");
     let int8 = &workspace.succeed("export run --out int8 --int8")["onnx"];
     let size = |name: &str| workspace.path(name).join("model.onnx").metadata().unwrap().len();

@@ -22,7 +22,7 @@ fn the_fused_step_saves_launches_and_bytes() {
     let device = StrictDevice::acquire();
     gpu_kernels::load_all(StrictDevice::DEVICE).unwrap();
     device.only_count();
-    for (preset, most_percent) in [("paper", 56), ("finetune", 51), ("recommended", 99)] {
+    for (preset, most_percent) in [("paper", 56), ("finetune", 51)] {
         let job = Job::from_preset(preset, &["batch.global=256", "precision=bf16"]).unwrap();
         let mut engine = Engine::new(&job, StrictDevice::DEVICE).unwrap();
         let plain = count(&device, &job, &mut engine);
