@@ -32,4 +32,4 @@ def build_wheel(
     # In a checkout, it is a link to the library that was just built.
     MODULE.unlink(missing_ok=True)
     subprocess.run(["strip", built, "-o", MODULE], check=True)
-    return maturin.build_wheel(wheel_directory, config_settings, metadata_directory)
+    return str(maturin.build_wheel(wheel_directory, config_settings, metadata_directory))
