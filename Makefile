@@ -31,7 +31,7 @@ QUICK_CRATES = common config coordinator evaluation ingest proto report run-stat
 
 build: libtorch $(LOCKFILE)
 	cargo build --release --locked
-	ln -sfr target/release/libcluemap_native.so $(PYTHON_MODULE)
+	ln -sfr $(TARGET)/release/libcluemap_native.so $(PYTHON_MODULE)
 
 demo: build
 	$(TARGET)/release/cluemap demo
