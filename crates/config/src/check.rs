@@ -21,14 +21,14 @@ impl Job {
     pub(crate) fn check(&self) -> Result<()> {
         self.check_ranges()?;
         self.check_batch()?;
-        self.check_model()?;
-        self.check_domains()?;
         let loss = &self.loss;
         if loss.active().next().is_none() {
             let keys = Vec::from_iter(loss.weights().map(|(term, _)| format!("loss.{}", term.name)));
             let (last, others) = keys.split_last().expect("there are losses");
             refuse!("every loss has weight 0; raise one of {} and {last}", others.join(", "));
         }
+        self.check_model()?;
+        self.check_domains()?;
         if loss.needs_trained_maps() && self.init_from.is_none() {
             refuse!(
                 "clue maps start flat, so triplets alone never train them; raise loss.pixel, or set loss.triplet_on=encoder"
