@@ -5,10 +5,11 @@
 The first round tries each of the peer's modes, and later rounds keep its fastest. Rows: step, recommended, encoders,
 fused, trainers, train, loader, mining, prepare, eval, predict. `train` needs `minio` on the PATH, and `mining` 13 GiB
 for the peer. On a CPU, install tcmalloc for the peer. Nothing else may run meanwhile. On two cores, `torch.compile`
-takes minutes for each model, and all rows take hours; `--eager` leaves it out.  By default the data is the synthetic
-crops of `cluemap demo`. `prepare` and `predict` look for faces, so they are skipped unless `--list` and `--detector`
-name real pictures and a YuNet file. All rows then use those pictures, of which `train` needs at least 384 in the
-training split.
+takes minutes for each model, and all rows take hours; `--eager` leaves it out.
+
+By default the data is the synthetic crops of `cluemap demo`. `prepare` and `predict` look for faces, so they are
+skipped unless `--list` and `--detector` name real pictures and a YuNet file. All rows then use those pictures, of which
+`train` needs at least 384 in the training split.
 """
 
 import argparse

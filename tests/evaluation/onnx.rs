@@ -85,6 +85,8 @@ fn every_family_and_kind_of_score_is_the_same_under_onnxruntime() {
         );
         let exported = workspace.succeed(&format!("export {name}-run --out {name} --onnx --no-test"));
         assert_eq!(exported["has_decoders"], has_decoders);
+        let head = std::fs::read(workspace.path(&format!("{name}/head.safetensors"))).unwrap();
+        assert_eq!(String::from_utf8_lossy(&head).contains("decoders.0."), has_decoders);
     }
     let names = kinds.map(|kind| kind.0);
     let Some(found) = inspect(&workspace, &names) else { return };

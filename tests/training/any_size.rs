@@ -3,9 +3,8 @@
 use run_state::StepRecord;
 use safetensors::SafeTensors;
 use shards::synthetic::Sizes;
-use testkit::process::Signal;
 
-use crate::site::{ENDLESS, Site, batches, last_state};
+use crate::site::{Site, batches, last_state};
 
 const FINE_TUNED_VIT: &str = "--set model.encoder=vit_nano --set model.size=64 --set model.lora=4 \
     --set optimizer.layer_decay=0.8 --set domain.triplets=true --set simulated_attacks=0.3 --set colour=0.5 \
@@ -49,15 +48,7 @@ fn a_fine_tuned_vit_with_every_augmentation_gives_one_run_at_any_size() {
 #[test]
 fn a_killed_trainer_changes_no_batch_of_the_other_encoders() {
     for settings in [FINE_TUNED_VIT, "--set model.encoder=mobilenetv4_s --set model.size=64 --set model.freeze=0.3"] {
-        let site = Site::new();
-        let job = format!("{ENDLESS} {settings}");
-        let mut training = site.start_training("run", &format!("--trainers 3 {job}"));
-        let before = site.await_stepping(3, 0);
-        testkit::process::signal(before.members[0].member.pid, Signal::KILL);
-        site.await_stepping(3, before.generation);
-        site.json("stop run");
-        training.wait();
-        site.assert_undisturbed(&job);
+        Site::new().assert_a_kill_changes_no_batch(settings);
     }
 }
 

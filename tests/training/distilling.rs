@@ -1,8 +1,6 @@
 //! A student learns from a teacher, and has the same one at any size and through failures.
 
-use testkit::process::Signal;
-
-use crate::site::{ENDLESS, Site, batches};
+use crate::site::{Site, batches};
 
 /// It sees smaller images than its teacher.
 const STUDENT: &str = "--set model.encoder=vit_nano --set model.size=64 --set distill.from=teacher";
@@ -55,13 +53,5 @@ fn it_is_one_run_on_any_trainers_even_if_the_teacher_changes() {
 
 #[test]
 fn a_killed_trainer_changes_no_batch() {
-    let site = site_with_teacher();
-    let job = format!("{ENDLESS} {STUDENT}");
-    let mut training = site.start_training("run", &format!("--trainers 3 {job}"));
-    let before = site.await_stepping(3, 0);
-    testkit::process::signal(before.members[0].member.pid, Signal::KILL);
-    site.await_stepping(3, before.generation);
-    site.json("stop run");
-    training.wait();
-    site.assert_undisturbed(&job);
+    site_with_teacher().assert_a_kill_changes_no_batch(STUDENT);
 }

@@ -131,6 +131,18 @@ impl Site {
         assert_eq!(batches(&history), batches(&self.history("undisturbed")));
         history
     }
+
+    /// Kills one of a job's three trainers, and checks that the run goes on with the same batches.
+    pub fn assert_a_kill_changes_no_batch(&self, settings: &str) {
+        let job = format!("{ENDLESS} {settings}");
+        let mut training = self.start_training("run", &format!("--trainers 3 {job}"));
+        let before = self.await_stepping(3, 0);
+        testkit::process::signal(before.members[0].member.pid, Signal::KILL);
+        self.await_stepping(3, before.generation);
+        self.json("stop run");
+        training.wait();
+        self.assert_undisturbed(&job);
+    }
 }
 
 pub fn batches(history: &[StepRecord]) -> Vec<(u64, &str)> {
