@@ -88,6 +88,19 @@ def test_a_model_outlives_its_scoring_process(demo, photos):
     assert model.predict(photos) == expected
 
 
+def test_a_model_never_takes_the_newer_weights_of_its_run(demo, photos, tmp_path):
+    def train(steps):
+        cluemap.train(demo / "data", out=tmp_path / "run", preset="tiny", settings={"max_steps": steps}).wait()
+
+    train(1)
+    model = cluemap.load(tmp_path / "run", threshold=0.5)
+    expected = model.predict(photos)
+    train(30)
+    with pytest.raises(cluemap.Refusal, match="has changed"):
+        model.predict(photos, maps=True)
+    assert model.predict(photos) == expected
+
+
 def children():
     return map(int, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split())
 

@@ -9,6 +9,9 @@ use storage::Store;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Model {
+    /// The id of the run that the weights come from, and their step. A run that still trains gets other weights.
+    pub run: String,
+    pub step: u64,
     /// The side of the network's input.
     pub side: usize,
     pub threshold: f64,
@@ -27,6 +30,8 @@ pub struct Cropping {
 impl Model {
     pub fn of_export(store: &Store, package: &Package) -> Result<Model> {
         Ok(Model {
+            run: package.run.clone(),
+            step: package.step,
             side: package.preprocessing.side,
             threshold: package.threshold,
             cropping: Cropping::stored_in(store, package.description())?,

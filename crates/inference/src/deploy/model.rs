@@ -38,6 +38,8 @@ impl Model {
             tracing::warn!("this run gave every dev sample the same score, so its decisions mean nothing");
         }
         let facts = prediction::Model {
+            run: run.run.record.id.clone(),
+            step: run.weights.step,
             side: run.job.model.side(),
             threshold: run.threshold(rule, progress)?.value,
             cropping: cropping_of(&run)?,
