@@ -17,6 +17,7 @@ fn a_bad_job_is_refused_before_anything_is_stored() {
         ("--data absent", ["absent", "prepare"]),
         ("--set model.weights=absent.safetensors", ["absent.safetensors", "model.weights"]),
         ("--set model.weights=junk.safetensors", ["safetensors", "model.weights"]),
+        ("--set loss.pixel=0 --set loss.triplet_on=maps", ["never train them", "raise loss.pixel"]),
         ("--trainers 5", ["4 lanes", "spares=1"]),
         ("--set device=cuda", ["no GPU", "device=cpu"]),
     ] {

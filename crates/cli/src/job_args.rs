@@ -96,6 +96,11 @@ pub fn plan(mut job: Job) -> Result<(Plan, Data)> {
     if job.loss.distill > 0.0 && job.distill.from.is_none() {
         refuse!("the job distils, and names no teacher; pass --set distill.from=RUN, with a trained run or an export");
     }
+    if job.loss.needs_trained_maps() && job.init_from.is_none() {
+        refuse!(
+            "clue maps start flat, so triplets alone never train them; raise loss.pixel, or set loss.triplet_on=encoder"
+        );
+    }
     let weights = job.model.weight_source().is_file().then_some(&mut job.model.weights);
     let optional =
         [job.out.as_mut(), job.init_from.as_mut(), job.distill.from.as_mut(), job.cache.dir.as_mut(), weights];

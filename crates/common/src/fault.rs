@@ -48,6 +48,14 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| cause.is::<Refusal>())
 }
 
+/// `None` for what is missing or damaged. An outage stays an error.
+pub fn unless_refused<T>(result: anyhow::Result<T>) -> anyhow::Result<Option<T>> {
+    match result {
+        Err(error) if is_refusal(&error) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 /// A signal ended the work, in good order but before its end.
 #[derive(Debug, Clone)]
 pub struct Interrupted {

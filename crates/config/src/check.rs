@@ -29,11 +29,6 @@ impl Job {
         }
         self.check_model()?;
         self.check_domains()?;
-        if loss.needs_trained_maps() && self.init_from.is_none() {
-            refuse!(
-                "clue maps start flat, so triplets alone never train them; raise loss.pixel, or set loss.triplet_on=encoder"
-            );
-        }
         if self.distill.from.is_some() && loss.distill == 0.0 {
             refuse!("distill.from names a teacher, and loss.distill is 0; raise it, or set distill.from=null");
         }

@@ -87,7 +87,6 @@ fn mistakes_name_the_key_and_the_fix() {
         ("eval.bpcer: 1", "fraction"),
         ("exposure: 70", "a share, from 0 to 1"),
         ("preset: paper\ncluster.trainers: 6", "batch.global=48, batch.micro=4 or spares=2"),
-        ("loss: {pixel: 0, triplet: 1, triplet_on: maps}", "never train them"),
         ("model: {encoder: dinov2_s, size: 128}", "the nearest is 126"),
         ("model: {encoder: mobilenetv4_s, blocks: null, lora: 8}", "model.freeze instead"),
         ("model: {freeze: 1, lora: 8}", "nothing to train"),

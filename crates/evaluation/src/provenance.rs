@@ -2,7 +2,7 @@
 //! after its data and its parents are gone.
 
 use anyhow::{Context, Result};
-use common::fault::{self, refusal};
+use common::fault::{refusal, unless_refused};
 use config::{Job, WeightSource};
 use rayon::prelude::*;
 use run_state::Run;
@@ -212,12 +212,4 @@ fn first_weights(job: &Job) -> String {
 fn signatures(data: &Data, split: Split) -> Result<Vec<Signature>> {
     let each: Vec<_> = data.sets().iter().map(|set| set.signatures(set.places(split))).collect::<Result<_>>()?;
     Ok(each.into_iter().flatten().collect())
-}
-
-/// `None` for what is missing or damaged. An outage stays an error.
-fn unless_refused<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(error) if fault::is_refusal(&error) => Ok(None),
-        result => result.map(Some),
-    }
 }

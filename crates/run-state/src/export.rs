@@ -105,8 +105,6 @@ impl Package {
     pub fn job(&self) -> Result<Job> {
         let mut builder = JobBuilder::with_preset(config::BASE_PRESET);
         builder.extend(self.settings.clone(), None)?;
-        // Some losses are allowed only on weights that are trained already, as these are.
-        builder.set("init_from", self.run.clone().into())?;
         builder.resolve()
     }
 

@@ -1,7 +1,7 @@
 //! An export's `model.onnx`: checked against libtorch, and quantised on request.
 
 use anyhow::{Context, Result, ensure};
-use common::fault::is_refusal;
+use common::fault::unless_refused;
 use config::{Device, Job, Precision};
 use engine::Scorer;
 use evaluation::selection::Selection;
@@ -44,10 +44,8 @@ impl OnnxFile {
         let graph = engine::to_onnx(&run.job, &run.weights.bytes)?;
         let runner = Runner::new(graph.encode(&[]), side)?;
         let mut crops = test_vectors::crops(side);
-        match run.deciding_dev() {
-            Ok(dev) => crops.extend(read_all(&spread(&dev, CHECKED_SAMPLES))?),
-            Err(error) if is_refusal(&error) => {}
-            Err(error) => return Err(error),
+        if let Some(dev) = unless_refused(run.deciding_dev())? {
+            crops.extend(read_all(&spread(&dev, CHECKED_SAMPLES))?);
         }
         let job = Job { device: Device::Cpu, precision: Precision::Fp32, ..run.job.clone() };
         let scorer = Scorer::load(&job, engine::device(job.device, 0)?, &run.weights.bytes, false)?;
