@@ -25,7 +25,8 @@ trainers:
     # The disk holds the cache, of job.cache.gib.
     requests: {cpu: 64, memory: 192Gi, ephemeral-storage: 60Gi}
   tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]
-  # Each step sums 1 GB of gradients, so the nodes need RDMA. The name is that of your cluster's device plugin.
+  # A job that trains its whole encoder sums up to 1 GB of gradients a step, and needs RDMA.
+  # The name is that of your cluster's device plugin.
   rdma: {rdma/hca_shared_devices_a: 1}
 
 nccl:

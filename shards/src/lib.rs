@@ -37,6 +37,7 @@ pub mod format;
 mod loader;
 mod mixing;
 mod plan;
+mod shares;
 pub mod synthetic;
 mod windows;
 

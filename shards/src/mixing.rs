@@ -1,6 +1,6 @@
 //! Divides a job's training samples into the plan's streams, and gives each its share of a batch.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use common::fault::refuse;
@@ -40,10 +40,26 @@ pub fn streams(job: &Job, sets: &[Dataset], domains: &Domains) -> Result<Vec<(us
         (None, Some(_)) => equal_shares(&counts),
         (None, None) => shares_by_set(&counts, &Vec::from_iter(sets.iter().map(|set| set.count(Split::Train) as f64))),
     };
+    let with_own_lanes = domains_with_own_lanes(job, &counts);
     let stream = |((group, shards), share): ((Group, BTreeMap<_, _>), f64)| {
-        (group.set, Stream { shards: shards.into_values().collect(), weight: ((share * WEIGHT_UNITS) as u64).max(1) })
+        let stream = Stream {
+            shards: shards.into_values().collect(),
+            weight: ((share * WEIGHT_UNITS) as u64).max(1),
+            own_lanes: with_own_lanes.get(&group.domain).copied(),
+        };
+        (group.set, stream)
     };
     Ok(groups.into_iter().zip(shares).map(stream).collect())
+}
+
+/// BatchNorm takes away what a lane's images share. In a lane of one domain that is the look of its camera, but in a
+/// lane of one class it would be the class. So only the domains that have both classes count.
+fn domains_with_own_lanes(job: &Job, counts: &BTreeMap<Group, f64>) -> BTreeSet<u8> {
+    let having = |class| {
+        let groups = counts.keys().filter(move |group| job.batch.by_domain && group.class == Some(class));
+        BTreeSet::from_iter(groups.map(|group| group.domain))
+    };
+    &having(0) & &having(1)
 }
 
 /// Each group's positions in its set's training split, by shard.

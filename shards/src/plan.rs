@@ -8,6 +8,8 @@ use std::ops::Range;
 
 use common::draws::{Draws, Purpose};
 
+use crate::shares::Shares;
+
 /// The most samples in a window, unless lanes are so large that it must hold more.
 const WINDOW_SAMPLES: usize = 128;
 
@@ -16,6 +18,8 @@ pub struct Stream {
     pub shards: Vec<Vec<u32>>,
     /// Its share of the draws, relative to the other streams'.
     pub weight: u64,
+    /// Its domain, if that fills some lanes by itself.
+    pub own_lanes: Option<u8>,
 }
 
 pub struct Plan {
@@ -24,6 +28,7 @@ pub struct Plan {
     pub micro: usize,
     streams: Vec<Stream>,
     lengths: Vec<usize>,
+    shares: Shares,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,7 +49,7 @@ pub struct Pick {
 impl Plan {
     pub fn new(streams: Vec<Stream>, seed: u64, lanes: usize, micro: usize) -> Plan {
         let lengths = streams.iter().map(|stream| stream.shards.iter().map(Vec::len).sum()).collect();
-        Plan { seed, lanes, micro, streams, lengths }
+        Plan { seed, lanes, micro, shares: Shares::new(&streams, lanes, micro), streams, lengths }
     }
 
     pub fn steps_per_epoch(&self) -> u64 {
@@ -57,8 +62,7 @@ impl Plan {
     }
 
     pub fn picks(&self, step: u64, lane: usize) -> impl Iterator<Item = Pick> {
-        (0..self.micro as u64).map(move |slot| {
-            let (stream, draw) = self.stream_of(lane, step * self.micro as u64 + slot);
+        self.shares.draws(step, lane).map(move |(stream, draw)| {
             let draws_per_round = self.draws_per_round(stream);
             let round = draw / draws_per_round;
             let place = (draw % draws_per_round) as usize;
@@ -83,26 +87,6 @@ impl Plan {
         Draws::keyed(Purpose::WindowOrder, &[self.seed, stream as u64, round, lane as u64, number as u64])
             .shuffle(&mut samples);
         samples
-    }
-
-    /// The stream of a lane's draw, and how many of the lane's earlier draws went to that stream.
-    ///
-    /// The first stream takes its share of a lane's draws, evenly spaced. The second takes its share of those that
-    /// are left, and so on. Each lane starts this pattern at another offset, so that a global batch matches the
-    /// weights more closely than one lane can.
-    fn stream_of(&self, lane: usize, mut draw: u64) -> (usize, u64) {
-        let mut remaining: u128 = self.streams.iter().map(|stream| u128::from(stream.weight)).sum();
-        for (position, stream) in self.streams.iter().enumerate() {
-            let weight = u128::from(stream.weight);
-            let phase = remaining * lane as u128 / self.lanes as u128;
-            let taken = |draws: u64| ((u128::from(draws) * weight + phase) / remaining) as u64;
-            if taken(draw + 1) > taken(draw) {
-                return (position, taken(draw));
-            }
-            draw -= taken(draw);
-            remaining -= weight;
-        }
-        unreachable!("the last stream takes every draw that is left")
     }
 
     fn draws_per_round(&self, stream: usize) -> u64 {
@@ -142,7 +126,8 @@ mod tests {
     /// A stream of the samples from `first` on.
     fn stream(first: u32, shard_sizes: &[u32], weight: u64) -> Stream {
         let mut next = first..;
-        Stream { shards: shard_sizes.iter().map(|&size| next.by_ref().take(size as usize).collect()).collect(), weight }
+        let shards = shard_sizes.iter().map(|&size| next.by_ref().take(size as usize).collect()).collect();
+        Stream { shards, weight, own_lanes: None }
     }
 
     /// The samples of these steps in order, and every window that they come from.
@@ -202,6 +187,17 @@ mod tests {
         assert_ne!(epoch(0, 0)[..32], epoch(1, 0)[..32]);
         assert_ne!(epoch(0, 0)[..32], epoch(0, 1)[..32]);
         assert_eq!(HashSet::<u32>::from_iter((0..4).flat_map(|number| epoch(0, number))).len(), 1020);
+    }
+
+    #[test]
+    fn a_domain_with_lanes_of_its_own_keeps_its_share_and_repeats_no_sample() {
+        let domains = [Some(0), Some(0), Some(1), Some(1), None];
+        let streams = (0..).zip(domains).map(|(at, own_lanes)| Stream { own_lanes, ..stream(1000 * at, &[320], 1) });
+        let (samples, _) = walk(&Plan::new(streams.collect(), 0, 2, 8), 0..100);
+        assert_eq!(HashSet::<&u32>::from_iter(&samples).len(), 5 * 320);
+        let holds_only =
+            |domain: u32| samples.chunks(8).filter(|lane| lane.iter().all(|it| it / 2000 == domain)).count();
+        assert_eq!([0, 1, 2].map(holds_only), [40, 40, 0]);
     }
 
     #[test]

@@ -52,6 +52,29 @@ fn batches_balance_the_domains_and_leave_out_the_one_held_out() {
 }
 
 #[test]
+fn half_of_the_lanes_hold_one_domain_on_any_number_of_trainers() {
+    let workspace = Workspace::new();
+    workspace.prepare("data", 0, &["phone", "door"], "");
+    let settings =
+        ["domain.by=camera", "batch.balance=true", "batch.by_domain=true", "batch.global=12", "batch.micro=4"];
+    let data = format!("data={}", workspace.path("data").display());
+    let job = Job::from_preset("tiny", &[&[data.as_str()], &settings[..]].concat()).unwrap();
+    let loader = Loader::new(Data::open(&job).unwrap(), &job);
+    let lanes = (0..4).flat_map(|step| loader.lanes(step, &[0, 1, 2], Duration::MAX).unwrap().unwrap());
+    let pure = Vec::from_iter(lanes.filter(|lane| lane.domains.iter().all(|domain| *domain == lane.domains[0])));
+    assert_eq!(pure.len(), 6);
+    assert!(pure.iter().all(|lane| lane.labels.iter().sum::<u8>() == 2));
+
+    let job = String::from_iter(settings.map(|setting| format!("--set {setting} ")));
+    let [alone, shared] = [1, 3].map(|trainers| {
+        workspace.train(&format!("run-{trainers}"), &format!("{job} --set epochs=2 --trainers {trainers}"));
+        let history = workspace.succeed(&format!("history run-{trainers}"));
+        Vec::from_iter(history.as_array().unwrap().iter().map(|step| step["batch"].clone()))
+    });
+    assert!(alone == shared && alone.len() > 1, "{alone:?} against {shared:?}");
+}
+
+#[test]
 fn a_held_out_domain_alone_sets_the_threshold_and_every_domain_is_rated() {
     let workspace = Workspace::new();
     workspace.prepare("data", 0, &["phone", "door"], "");

@@ -16,7 +16,7 @@ colour: 0
 quality: 0
 simulated_attacks: 0
 augment: [base, erase, crop, random, dfdc]
-batch: {global: 32, micro: 8, pass: null, balance: false}
+batch: {global: 32, micro: 8, pass: null, balance: false, by_domain: false}
 domain: {by: null, holdout: null, triplets: false}
 distill: {from: null}
 model:

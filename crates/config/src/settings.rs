@@ -93,6 +93,9 @@ group! {
         pub pass: Option<usize>,
         /// Draws live and spoof samples equally often.
         pub balance: bool,
+        /// With `balance`, half of the lanes hold one domain each, so that BatchNorm takes away the look of its camera.
+        #[serde(default)]
+        pub by_domain: bool,
     }
 
     /// Groups of samples that were captured alike, such as by one camera.
