@@ -9,13 +9,27 @@ use crate::{Workspace, number};
 
 const CROPS: usize = 4;
 
-/// For each export, what onnxruntime and its check for phones make of it. timm must load every weight of its encoder.
+/// For each export, what onnxruntime and its check for phones make of it. timm must load every weight of its encoder,
+/// and give the same scores with its classifier.
 const INSPECT: &str = "
 import json, logging, sys
 from pathlib import Path
-import numpy as np, onnx, onnxruntime, safetensors.torch, timm
+import numpy as np, onnx, onnxruntime, safetensors.torch, timm, torch, torch.nn.functional as F
 from onnxruntime.tools.mobile_helpers.usability_checker import analyze_model
 from PIL import Image
+from reference import grid
+
+def scores_under_timm(encoder, head):
+    mean, deviation = (torch.tensor(encoder.pretrained_cfg[key]) for key in ['mean', 'std'])
+    images = ((torch.tensor(crops) / 255 - mean) / deviation).permute(0, 3, 1, 2)
+    if not hasattr(encoder, 'forward_features'):
+        encoder.forward_features = lambda images: encoder(images)[-1]
+    is_cut = 'standardise.weight' in head
+    mean = grid(encoder, images, with_class_token=not is_cut).mean((1, 2))
+    if is_cut:
+        mean = F.batch_norm(mean, *(head[f'standardise.{key}'] for key in ['running_mean', 'running_var', 'weight', 'bias']))
+    hidden = F.linear(F.normalize(mean) * mean.shape[1] ** 0.5, head['head.0.weight'], head['head.0.bias']).relu()
+    return F.linear(hidden, head['head.3.weight'], head['head.3.bias']).softmax(1)[:, 1].tolist()
 
 class Verdicts(logging.Handler):
     def emit(self, record):
@@ -30,9 +44,12 @@ for name in sys.argv[1:]:
     session = onnxruntime.InferenceSession(path)
     verdicts = []
     analyze_model(path, logger=logger)
-    loaded = timm.create_model(f'local-dir:{name}', pretrained=True).state_dict()
+    encoder = timm.create_model(f'local-dir:{name}', pretrained=True).eval()
+    loaded = encoder.state_dict()
     assert all(loaded[key].equal(value) for key, value in safetensors.torch.load_file(f'{name}/model.safetensors').items())
+    head = safetensors.torch.load_file(f'{name}/head.safetensors')
     print(json.dumps({
+        'timm': scores_under_timm(encoder, head) if 'head.0.weight' in head else None,
         'scores': session.run(['scores'], {'crops': crops})[0].tolist(),
         'alone': session.run(['scores'], {'crops': crops[:1]})[0].item(),
         'metadata': session.get_modelmeta().custom_metadata_map,
@@ -49,6 +66,7 @@ fn workspace(sizes: Sizes) -> Workspace {
 
 fn inspect(workspace: &Workspace, models: &[&str]) -> Option<Vec<Value>> {
     let mut command = Command::new(testkit::python()?);
+    command.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/bench/peer"));
     let output = command.args(["-c", INSPECT]).args(models).current_dir(workspace.path("")).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Some(serde_json::Deserializer::from_slice(&output.stdout).into_iter().map(Result::unwrap).collect())
@@ -59,6 +77,8 @@ fn assert_scores_as_predict(workspace: &Workspace, model: &str, found: &Value, t
     let expected = Vec::from_iter((0..CROPS).map(|crop| number(&predictions["files"][crop]["score"])));
     for (crop, score) in expected.iter().enumerate() {
         assert!((number(&found["scores"][crop]) - score).abs() < tolerance, "{model}: {found} is not {expected:?}");
+        let under_timm = found["timm"][crop].as_f64();
+        assert!(under_timm.is_none_or(|it| (it - score).abs() < 1e-4), "{model}: {found} is not {expected:?}");
     }
     assert!((number(&found["alone"]) - expected[0]).abs() < tolerance, "{model}");
     assert!(expected.iter().any(|score| (score - expected[0]).abs() > 10.0 * tolerance), "{model}: {expected:?}");
@@ -103,8 +123,8 @@ fn every_family_and_kind_of_score_is_the_same_under_onnxruntime() {
 #[test]
 fn the_mobile_model_suits_phones_in_fp32_and_in_int8() {
     let workspace = workspace(Sizes { train: 64, dev: 16, test: 16 });
-    workspace.train("teacher", "--set epochs=4");
-    let job = "--preset mobile --set model.weights=random --set precision=fp32 --set batch.global=8 --set epochs=5";
+    workspace.train("teacher", "--set epochs=8");
+    let job = "--preset mobile --set model.weights=random --set precision=fp32 --set batch.global=8 --set epochs=12";
     workspace.refuse(&format!("train --data data --out run {job}"), "distill.from=RUN");
     workspace.succeed(&format!("train --data data --out run {job} --set distill.from=teacher --set eval.anchor=null"));
     workspace.succeed("export run --out fp32 --onnx");
